@@ -1,0 +1,1 @@
+"""Fitting a generator to a real camera."""

@@ -1,0 +1,73 @@
+"""Modules that can describe themselves, which is what lets a model file stand alone."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Self
+
+from torch import nn
+
+from udctoolbox.errors import InputError
+from udctoolbox.registry import ComponentRegistry
+
+Space = Literal["linear", "srgb"]
+
+
+class Component(nn.Module):
+    """A registered module that remembers its constructor's arguments.
+
+    Arguments are JSON values or other components. Whatever else it needs must be a parameter or a buffer, so that
+    ``registry.build(component.config())`` followed by ``load_state_dict`` gives the same module with no other file.
+    """
+
+    registry: ClassVar[ComponentRegistry]
+    arguments: dict[str, Any]
+    """What the constructor was given. One that builds sub-components or reads a file replaces those entries."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        signature = inspect.signature(cls.__init__)
+        bound = signature.bind_partial(self, *args, **kwargs)
+        bound.apply_defaults()  # so that a stored model is not changed by a later change of defaults
+        self.arguments = {}
+        for name, value in list(bound.arguments.items())[1:]:
+            kind = signature.parameters[name].kind
+            if kind is not inspect.Parameter.VAR_POSITIONAL:
+                self.arguments.update(value if kind is inspect.Parameter.VAR_KEYWORD else {name: value})
+        return self
+
+    def config(self) -> dict[str, Any]:
+        """The plain ``dict(type=..., ...)`` that builds this component again."""
+        names = [name for name, registered in self.registry.module_dict.items() if registered is type(self)]
+        if not names:
+            raise InputError(f"{type(self).__name__} is not a registered {self.registry.name}, so it cannot be saved.")
+        return {"type": names[0], **_plain(self.arguments)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Component):
+        return value.config()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+@dataclass
+class ModelInfo:
+    """What a model file says about its weights."""
+
+    input_space: Space = "linear"
+    """The colour space of the model's input and output."""
+    input_range: tuple[float, float] = (0.0, 1.0)
+    training_data: list[str] = field(default_factory=list)
+    """Fingerprints of the real pairs that the weights have seen."""
+    licence: str = "unspecified"
+    description: str = ""
+
+
+class Model(Component):
+    """A component that is stored in a file of its own: a restorer or a generator."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.info = ModelInfo()

@@ -1,0 +1,1 @@
+"""Image files, pairs, the crop cache and procedural scenes."""

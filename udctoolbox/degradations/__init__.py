@@ -1,0 +1,1 @@
+"""The physical and learned stages that generators are made of."""

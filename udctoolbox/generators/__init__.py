@@ -1,0 +1,1 @@
+"""Camera simulators that turn a clean image into a degraded one."""

@@ -1,0 +1,1 @@
+"""Running restorers on images and files."""

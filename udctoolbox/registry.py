@@ -1,0 +1,127 @@
+"""The seven component registries. Built-in components and plugins register in the same way."""
+
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Any, NamedTuple
+
+from mmengine.registry import Registry
+
+from udctoolbox.console import note
+from udctoolbox.errors import InputError, unknown
+
+PLUGIN_GROUP = "udctoolbox.plugins"
+
+
+def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], where: str) -> None:
+    """Refuse arguments that ``target`` does not take, and required ones that are missing."""
+    signature = inspect.signature(target.__init__ if isinstance(target, type) else target)  # type: ignore[misc]
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "self"]
+    named = [p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        for key in arguments:
+            if key not in (names := [p.name for p in named]):
+                raise unknown(f"argument of {where}:", key, names)
+    if missing := [p.name for p in named if p.default is p.empty and p.name not in arguments]:
+        raise InputError(f"{where} needs the argument {', '.join(map(repr, missing))}.")
+
+
+class ComponentRegistry(Registry):
+    """An mmengine registry that builds registered names only and checks their arguments.
+
+    mmengine's own look-up imports any dotted name, which would let a model file run code.
+    """
+
+    def __init__(self, kind: str, package: str | None = None) -> None:
+        super().__init__(kind, scope="udctoolbox")
+        self.package = package
+
+    def names(self) -> list[str]:
+        """Every registered name, built-in or from a plugin."""
+        if self.package:
+            _import_modules(self.package)
+        _load_plugins()
+        return sorted(self.module_dict)
+
+    def get(self, key: str) -> Any:
+        """The class registered as ``key``."""
+        if key not in (names := self.names()):
+            raise unknown(self.name, key, names)
+        return self.module_dict[key]
+
+    def build(self, cfg: Any, *args: Any, **defaults: Any) -> Any:
+        """Build ``dict(type=name, **arguments)``. A component that is already built is returned as it is."""
+        if isinstance(cfg, tuple(kind for kind in self.module_dict.values() if isinstance(kind, type))):
+            return cfg
+        if not isinstance(cfg, Mapping) or "type" not in cfg:
+            given = repr(cfg) if isinstance(cfg, Mapping | str) else type(cfg).__name__
+            raise InputError(f"Expected a {self.name}, as dict(type=NAME, ...), but got {given}.")
+        arguments = {**defaults, **cfg}
+        name = arguments.pop("type")
+        component = self.get(name)
+        check_arguments(component, arguments, name)
+        return component(**arguments)
+
+    def _register_module(self, module: type, module_name: Any = None, force: bool = False) -> None:
+        if self.package and not module.__module__.startswith("udctoolbox."):
+            _import_modules(self.package)  # built-ins go first, so that it is the plugin that loses a name clash
+        super()._register_module(module, module_name, force)
+
+
+@cache
+def _import_modules(package: str) -> None:
+    for module in pkgutil.iter_modules(import_module(package).__path__):
+        import_module(f"{package}.{module.name}")
+
+
+_plugin_packages: dict[str, str] = {}  # top-level module -> distribution
+
+
+@cache
+def _plugin_entry_points() -> list[Any]:
+    return list(entry_points(group=PLUGIN_GROUP))
+
+
+def _load_plugins() -> None:
+    pending = _plugin_entry_points()
+    while pending:  # taken off the list first, because a plugin may look components up while it loads
+        entry = pending.pop(0)
+        _plugin_packages[entry.module.partition(".")[0]] = entry.dist.name
+        try:
+            entry.load()
+        except Exception as error:
+            note(f"Skipped the plugin {entry.name!r} of {entry.dist.name}: {type(error).__name__}: {error}")
+
+
+GENERATORS = ComponentRegistry("generator", "udctoolbox.generators")
+DEGRADATIONS = ComponentRegistry("degradation", "udctoolbox.degradations")
+RESTORERS = ComponentRegistry("restorer", "udctoolbox.restorers")
+ADAPTERS = ComponentRegistry("adapter")
+SAMPLERS = ComponentRegistry("sampler")
+LOSSES = ComponentRegistry("loss", "udctoolbox.losses")
+METRICS = ComponentRegistry("metric", "udctoolbox.metrics")
+REGISTRIES = (GENERATORS, DEGRADATIONS, RESTORERS, ADAPTERS, SAMPLERS, LOSSES, METRICS)
+
+
+class Registered(NamedTuple):
+    """One row of ``udctool plugins``."""
+
+    kind: str
+    name: str
+    package: str
+    summary: str
+
+
+def plugins() -> list[Registered]:
+    """Every registered component, with its kind and the package that it came from."""
+    rows = []
+    for registry in REGISTRIES:
+        for name in registry.names():
+            component = registry.get(name)
+            module = component.__module__.partition(".")[0]
+            summary = (component.__doc__ or "").strip().partition("\n")[0].replace("``", "")
+            rows.append(Registered(registry.name, name, _plugin_packages.get(module, module), summary))
+    return rows

@@ -1,0 +1,1 @@
+"""Networks and filters that turn a degraded image into a clean one."""

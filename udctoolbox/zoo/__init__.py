@@ -1,0 +1,1 @@
+"""Model names and where their files come from."""
