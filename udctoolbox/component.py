@@ -3,8 +3,10 @@
 import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
+import torch
 from torch import nn
 
 from udctoolbox.errors import InputError
@@ -71,3 +73,8 @@ class Model(Component):
     def __init__(self) -> None:
         super().__init__()
         self.info = ModelInfo()
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device

@@ -8,14 +8,27 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from udctoolbox.errors import InputError
+
 PathLike = str | os.PathLike[str]
+
+
+def make_folder(path: PathLike) -> Path:
+    """Create a folder that results will go to, or say why they cannot."""
+    try:
+        Path(path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create the folder {path}: {error.strerror}.") from error
+    if not os.access(path, os.W_OK):
+        raise InputError(f"Cannot write to the folder {path}. Choose another.")
+    return Path(path)
 
 
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a hidden name beside ``path``, with the same suffix, that replaces ``path`` once written and synced."""
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield partial

@@ -2,11 +2,13 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Any, NamedTuple
+from numbers import Integral, Real
+from types import NoneType, UnionType
+from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from mmengine.registry import Registry
 
@@ -14,19 +16,41 @@ from udctoolbox.console import note
 from udctoolbox.errors import InputError, unknown
 
 PLUGIN_GROUP = "udctoolbox.plugins"
+_SCALARS: dict[Any, type] = {int: Integral, float: Real, bool: bool, str: str, NoneType: NoneType}
 
 
 def check_arguments(target: Callable[..., Any], arguments: Mapping[str, Any], where: str) -> None:
-    """Refuse arguments that ``target`` does not take, and required ones that are missing."""
+    """Refuse arguments that ``target`` does not take or that have the wrong type, and missing ones."""
     signature = inspect.signature(target.__init__ if isinstance(target, type) else target)  # type: ignore[misc]
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "self"]
     named = [p for p in parameters if p.kind in (p.KEYWORD_ONLY, p.POSITIONAL_OR_KEYWORD)]
     if not any(p.kind is p.VAR_KEYWORD for p in parameters):
         for key in arguments:
             if key not in (names := [p.name for p in named]):
-                raise unknown(f"argument of {where}:", key, names)
+                raise unknown(f"{where} key", key, names)
+    for parameter in named:
+        if parameter.name in arguments and not _fits(value := arguments[parameter.name], parameter.annotation):
+            wanted = inspect.formatannotation(parameter.annotation)
+            raise InputError(f"{parameter.name!r} of {where} must be {wanted}, not {value!r}.")
     if missing := [p.name for p in named if p.default is p.empty and p.name not in arguments]:
         raise InputError(f"{where} needs the argument {', '.join(map(repr, missing))}.")
+
+
+def _fits(value: Any, annotation: Any) -> bool:
+    """Whether a config value suits a scalar annotation or a sequence of them. Other annotations take anything."""
+    origin, options = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        return any(_fits(value, option) for option in options)
+    if origin is Literal:
+        return value in options
+    if origin in (list, tuple, Sequence):
+        if not isinstance(value, list | tuple):
+            return False
+        fixed = origin is tuple and Ellipsis not in options
+        return len(value) == len(options) if fixed else all(_fits(item, options[0]) for item in value)
+    if origin in (dict, Mapping):
+        return isinstance(value, Mapping)
+    return isinstance(value, _SCALARS.get(annotation, object))
 
 
 class ComponentRegistry(Registry):

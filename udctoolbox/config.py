@@ -1,0 +1,155 @@
+"""Python config files with ``_base_`` inheritance and dotted overrides, read into plain dicts."""
+
+import ast
+import runpy
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from importlib import import_module
+from importlib.resources import files
+from pathlib import Path
+from pprint import pformat
+from types import ModuleType
+from typing import Any
+
+from udctoolbox.errors import InputError, unknown
+from udctoolbox.files import PathLike
+
+Config = dict[str, Any]
+
+
+def bundled_configs() -> dict[str, Path]:
+    """The configs that come with the package, by name."""
+    root = Path(str(files("udctoolbox.configs")))
+    paths = (*root.glob("*.py"), *root.glob("[!_]*/*.py"))
+    return {path.stem: path for path in sorted(paths) if path.stem != "__init__"}
+
+
+def find_config(name: PathLike, folder: Path = Path()) -> Path:
+    """A path relative to ``folder``, with or without ``.py``, or else the bundled config of that name."""
+    for path in (folder / name, folder / f"{name}.py"):
+        if path.is_file():
+            return path.resolve()
+    bundled = bundled_configs()
+    # `configs/NAME.py` is how the docs name a bundled config; it works outside a checkout too.
+    if Path(name).parts[:-1][:1] not in ((), ("configs",)):
+        raise InputError(f"There is no config file {folder / name}.")
+    if Path(name).stem not in bundled:
+        raise unknown("config", Path(name).stem, bundled)
+    return bundled[Path(name).stem]
+
+
+def load_config(name: PathLike) -> Config:
+    """Run a config and its bases, and import its ``custom_imports``.
+
+    Names that start with an underscore or are all upper case, and imported modules and functions, are not settings.
+    """
+    config = _read(find_config(name), ())
+    import_custom(config.get("custom_imports", []))
+    return config
+
+
+def _read(path: Path, children: tuple[Path, ...]) -> Config:
+    if path in children:
+        raise InputError(f"{path} inherits from itself through `_base_`. Give it another name than its base.")
+    if path.suffix != ".py":
+        raise InputError(f"{path} is not a config. A config is a .py file, or the name of a bundled one.")
+    try:
+        names = runpy.run_path(str(path))
+    except Exception as error:
+        raise InputError(f"{path} is not a valid config: {type(error).__name__}: {error}") from error
+    own = {
+        key: plain(value)
+        for key, value in names.items()
+        if not (key.startswith("_") or key.isupper() or callable(value) or isinstance(value, ModuleType))
+    }
+    if imports := own.get("custom_imports"):
+        modules = _as_list(imports.get("imports") if isinstance(imports, dict) else imports)
+        beside = {module: path.parent / f"{module.removesuffix('.py')}.py" for module in modules}
+        own["custom_imports"] = [str(file) if file.is_file() else module for module, file in beside.items()]
+    config: Config = {}
+    for base in _as_list(names.get("_base_")):
+        config = merge(config, _read(find_config(base, path.parent), (*children, path)))
+    if imports:
+        own["custom_imports"] = config.get("custom_imports", []) + own["custom_imports"]
+    return merge(config, own)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value] if value else []
+
+
+def import_custom(modules: Iterable[str]) -> None:
+    """Import modules, given by name or as the path of a .py file, so that their components register."""
+    for module in modules:
+        if module.endswith(".py") and str(Path(module).parent) not in sys.path:
+            sys.path.append(str(Path(module).parent))
+        try:
+            import_module(Path(module).stem if module.endswith(".py") else module)
+        except Exception as error:
+            raise InputError(f"Cannot import {module} for custom_imports: {type(error).__name__}: {error}") from error
+
+
+def plain(value: Any) -> Any:
+    """A copy with tuples as lists and paths as strings, which is how a config comes back from JSON."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def merge(base: Any, child: Any) -> Any:
+    """``child`` over ``base``. Dicts merge key by key, unless the child names another component or has ``_delete_``."""
+    if not isinstance(child, dict):
+        return child
+    if not isinstance(base, dict) or child.get("_delete_") or _replaces(base, child):
+        base = {}
+    return base | {key: merge(base.get(key), value) for key, value in child.items() if key != "_delete_"}
+
+
+def _replaces(base: Config, child: Config) -> bool:
+    return "load" in child or child.get("type", base.get("type")) != base.get("type")
+
+
+def override(config: Config, overrides: Mapping[str, Any]) -> Config:
+    """Apply ``{"optimizer.lr": 1e-3, ...}`` as a child config would."""
+    for dotted, value in overrides.items():
+        for key in reversed(dotted.split(".")):
+            value = {key: plain(value)}
+        config = merge(config, value)
+    return config
+
+
+def parse_overrides(assignments: Iterable[str]) -> dict[str, Any]:
+    """``KEY=VALUE`` strings as a dict. A value is a Python literal, ``dict(...)`` included, or else text."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (key and equals):
+            raise InputError(f"--set needs KEY=VALUE, such as optimizer.lr=1e-3, but got {assignment!r}.")
+        try:
+            overrides[key.strip()] = _literal(ast.parse(text.strip(), mode="eval").body)
+        except (ValueError, SyntaxError):
+            overrides[key.strip()] = {"true": True, "false": False, "null": None}.get(text, text)
+    return overrides
+
+
+def _literal(node: ast.expr) -> Any:
+    if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict" and not node.args:
+        return {keyword.arg: _literal(keyword.value) for keyword in node.keywords}
+    return ast.literal_eval(node)
+
+
+def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every value that is not a dict, under its dotted key."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def dump_config(config: Config) -> str:
+    """The text of a config file that loads as ``config``. Keys keep their order, which is that of a cascade."""
+    lines = (f"{key} = {pformat(value, width=100, sort_dicts=False)}" for key, value in config.items())
+    return "".join(line.replace("\n", "\n" + " " * (line.index("=") + 2)) + "\n" for line in lines)

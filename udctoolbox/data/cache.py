@@ -1,0 +1,66 @@
+"""Decoded pairs as memory-mapped arrays, from which a crop costs a few hundred times less than from a PNG."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from udctoolbox.console import progress_bar
+from udctoolbox.data.pairs import Pair, Source, fingerprint
+from udctoolbox.files import atomic_path, write_text
+from udctoolbox.threads import read_ahead
+
+
+@dataclass(frozen=True)
+class CachedPair:
+    """A pair in the cache."""
+
+    name: str
+    degraded: Path
+    clean: Path
+    shape: tuple[int, int, int]
+    fingerprint: str
+    scene: str
+    """The fingerprint of the clean image alone."""
+
+    def pair(self, peak: float) -> Pair:
+        return Pair(self.name, Source.of_file(self.degraded), Source.of_file(self.clean), peak)
+
+
+def cache_pairs(pairs: Sequence[Pair], folder: Path) -> list[CachedPair]:
+    """Decode and check every pair that ``folder`` does not hold yet."""
+    with progress_bar() as bar:
+        cached = read_ahead(lambda pair: _cache_pair(pair, folder), pairs, ahead=4)
+        return list(bar.track(cached, len(pairs), description="Reading pairs"))
+
+
+def _cache_pair(pair: Pair, folder: Path) -> CachedPair:
+    stamps = [(half.label, _stamp(half.file) if half.file else None) for half in (pair.degraded, pair.clean)]
+    key = hashlib.sha256(repr(stamps).encode()).hexdigest()[:20]
+    paths, record = (folder / f"{key}-degraded.npy", folder / f"{key}-clean.npy"), folder / f"{key}.json"
+    if not all(path.exists() for path in (record, *paths)):
+        degraded, clean = pair.pixels()
+        save_array(paths[0], degraded)
+        save_array(paths[1], clean)
+        write_text(record, json.dumps([clean.shape, fingerprint(degraded, clean), fingerprint(clean)]))
+    shape, pair_print, scene_print = json.loads(record.read_text())
+    return CachedPair(pair.name, *paths, tuple(shape), pair_print, scene_print)
+
+
+def _stamp(file: Path) -> tuple[int, int]:
+    status = file.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def save_array(path: Path, array: np.ndarray) -> None:
+    with atomic_path(path) as partial:
+        np.save(partial, np.ascontiguousarray(array))
+
+
+def array_opener() -> Callable[[Path], np.ndarray]:
+    """A function that maps cached arrays and keeps the latest open; each costs a file descriptor."""
+    return lru_cache(maxsize=512)(lambda path: np.asarray(np.load(path, mmap_mode="r")))

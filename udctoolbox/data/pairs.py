@@ -1,0 +1,138 @@
+"""Degraded and clean images matched by name, and read on demand."""
+
+import hashlib
+import io
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from torch import Tensor
+
+from udctoolbox.data.images import check_values, grey_to_rgb, list_images, natural_order, read_picture, to_tensor
+from udctoolbox.errors import InputError
+from udctoolbox.threads import read_ahead
+
+
+@dataclass(frozen=True)
+class Source:
+    """One image that has not been read yet."""
+
+    label: str
+    """What to call it in a message."""
+    decode: Callable[[], np.ndarray]
+    file: Path | None = None
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Source":
+        return cls(str(path), lambda: read_picture(path).pixels, path)
+
+    @classmethod
+    def of_array(cls, label: str, pixels: np.ndarray) -> "Source":
+        return cls(label, lambda: pixels)
+
+    def pixels(self, peak: float = 1.0) -> np.ndarray:
+        """(H, W, C) at the image's own depth, checked, with grey as RGB."""
+        pixels = self.decode()
+        check_values(pixels, self.label, peak)
+        return grey_to_rgb(pixels)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One scene through the display and without it."""
+
+    name: str
+    degraded: Source
+    clean: Source
+    peak: float = 1.0
+    """The largest value that float images should hold."""
+
+    def pixels(self) -> tuple[np.ndarray, np.ndarray]:
+        """The degraded and the clean image, which are sure to have one shape."""
+        degraded, clean = self.degraded.pixels(self.peak), self.clean.pixels(self.peak)
+        check_same_shape(self.degraded.label, degraded, self.clean.label, clean)
+        return degraded, clean
+
+    def tensors(self) -> tuple[Tensor, Tensor]:
+        """The degraded and the clean image as (C, H, W)."""
+        degraded, clean = self.pixels()
+        return to_tensor(degraded), to_tensor(clean)
+
+
+def read_pairs(pairs: Iterable[Pair]) -> Iterator[tuple[Pair, np.ndarray, np.ndarray]]:
+    """Each pair with its degraded and clean pixels, decoded a little ahead of their use."""
+    return read_ahead(lambda pair: (pair, *pair.pixels()), pairs)
+
+
+def check_same_shape(label: str, pixels: np.ndarray, other_label: str, other: np.ndarray) -> None:
+    if pixels.shape != other.shape:
+        sizes = [f"{width}x{height} with {channels} channels" for height, width, channels in (pixels.shape, other.shape)]
+        raise InputError(f"{label} is {sizes[0]}, but {other_label} is {sizes[1]}. They must have the same size.")
+
+
+def fingerprint(*images: np.ndarray) -> str:
+    """A short hash of pixels, whatever file they came in. A pair's is that of (degraded, clean)."""
+    digest = hashlib.sha256()
+    for pixels in images:
+        digest.update(f"{pixels.dtype}{pixels.shape}".encode())
+        digest.update(np.ascontiguousarray(pixels).data)
+    return digest.hexdigest()[:16]
+
+
+def dataset_fingerprint(fingerprints: Iterable[str]) -> str:
+    """A short hash of a set of pairs, in any order."""
+    return hashlib.sha256("".join(sorted(fingerprints)).encode()).hexdigest()[:16]
+
+
+def folder_sources(folder: Path) -> dict[str, Source]:
+    """A folder's images by name: the path below the folder, without its extension."""
+    sources: dict[str, Source] = {}
+    for path in list_images(folder):
+        name = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
+        if name in sources:
+            raise InputError(f"{sources[name].label} and {path} have the same name. Remove one of them.")
+        sources[name] = Source.of_file(path)
+    return sources
+
+
+def mat_sources(path: Path, content: bytes | None = None) -> dict[str, Source]:
+    """The frames of a .mat file's (N, H, W, C) array, named by their index. ``content`` stands in for the file."""
+    from scipy.io import loadmat, whosmat
+
+    def parse(reader: Callable[..., object], **options: object) -> object:
+        try:
+            return reader(path if content is None else io.BytesIO(content), **options)
+        except Exception as error:  # scipy raises half a dozen types for a damaged file
+            raise InputError(f"{path} is cut short, damaged or newer than MATLAB's v7 format: {error}") from error
+
+    stacks = [(key, shape) for key, shape, _ in parse(whosmat) if len(shape) == 4]  # type: ignore[attr-defined]
+    if len(stacks) != 1:
+        raise InputError(f"{path} must hold one array of shape (images, height, width, channels), not {len(stacks)}.")
+    ((key, shape),) = stacks
+
+    @cache
+    def stack() -> np.ndarray:
+        return np.ascontiguousarray(parse(loadmat, variable_names=[key])[key])  # type: ignore[index]
+
+    def source(index: int) -> Source:
+        return Source(f"{path}[{index}]", lambda: stack()[index], path)
+
+    return {str(index): source(index) for index in range(shape[0])}
+
+
+def match(degraded: Mapping[str, Source], clean: Mapping[str, Source], where: object, peak: float = 1.0) -> list[Pair]:
+    """Pair images by name, in natural order. Any image without a partner is an error that lists them all."""
+    orphans = [half[name].label for half, other in ((degraded, clean), (clean, degraded)) for name in half.keys() - other]
+    if orphans:
+        raise InputError(f"These images have no partner of the same name; add it or remove them:{listing(orphans)}")
+    if not degraded:
+        raise InputError(f"{where} holds no PNG, JPEG, TIFF or .npy images.")
+    return [Pair(name, degraded[name], clean[name], peak) for name in sorted(degraded, key=natural_order)]
+
+
+def listing(items: Sequence[str]) -> str:
+    """Items on lines of their own, to end a message with."""
+    return "".join(f"\n  {item}" for item in sorted(items, key=natural_order))

@@ -1,0 +1,131 @@
+"""DWFormer: Zhou, Song and Du, "Modular Degradation Simulation and Restoration for Under-Display Camera", ACCV 2022."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from udctoolbox.registry import RESTORERS
+from udctoolbox.restorers.base import Restorer
+from udctoolbox.restorers.layers import ChannelNorm, WindowAttention
+
+Attention = Literal["aca", "se"] | None
+Mixer = Literal["depthwise", "swin"]
+Norm = Literal["batch", "layer"]
+PerStage = tuple[int, int, int, int, int]
+
+
+class SE(nn.Module):
+    """Squeeze and excitation: channels are scaled by a function of their means."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.excite = nn.Sequential(
+            nn.Linear(width, width, bias=False), nn.ReLU(), nn.Linear(width, width, bias=False), nn.Sigmoid()
+        )
+
+    def describe(self, features: Tensor) -> Tensor:
+        return features.mean((2, 3), dtype=torch.float32)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features * self.excite(self.describe(features).to(features.dtype))[..., None, None]
+
+
+class ACA(SE):
+    """Augmented channel attention: the mean is weighted by a softmax over all positions."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width)
+        self.score = nn.Conv2d(width, 1, 1)
+
+    def describe(self, features: Tensor) -> Tensor:
+        weights = self.score(features).flatten(2).softmax(2, dtype=torch.float32)
+        # The weights are about 1 / pixels, which bfloat16 can hold and float16 cannot.
+        dtype = torch.float32 if features.dtype == torch.float16 else features.dtype
+        with torch.autocast(features.device.type, enabled=False):
+            return torch.bmm(weights.to(dtype), features.flatten(2).transpose(1, 2).to(dtype))[:, 0]
+
+
+class DWB(nn.Module):
+    """The DWFormer block (Eq. 9)."""
+
+    def __init__(self, width: int, ratio: int, attention: Attention, mixer: Mixer, norm: Norm, shifted: bool) -> None:
+        super().__init__()
+        normalise = nn.BatchNorm2d if norm == "batch" else ChannelNorm
+        self.norm1, self.norm2 = normalise(width), normalise(width)
+        self.mix: nn.Module
+        if mixer == "swin":
+            self.mix = WindowAttention(width, heads=max(1, width // 24), shifted=shifted)
+        else:
+            self.mix = nn.Sequential(
+                nn.Conv2d(width, width, 1),
+                nn.Conv2d(width, width, 5, padding=2, groups=width, padding_mode="reflect"),
+                nn.ReLU(inplace=True),
+            )
+        self.attention = {"aca": ACA, "se": SE, None: nn.Identity}[attention](width)
+        self.project = nn.Conv2d(width, width, 1)
+        self.mlp = nn.Sequential(
+            nn.Conv2d(width, ratio * width, 1), nn.ReLU(inplace=True), nn.Conv2d(ratio * width, width, 1)
+        )
+
+    def forward(self, z: Tensor) -> Tensor:
+        z = z + self.project(self.attention(self.mix(self.norm1(z))))
+        return z + self.mlp(self.norm2(z))
+
+
+@RESTORERS.register_module()
+class DWFormer(Restorer):
+    """A five-stage U-Net of depth-wise convolution blocks with global channel attention (Zhou et al. 2022).
+
+    ``attention``, ``mixer`` and ``norm`` give the variants of the paper's Table 4. ``head_gain`` scales the last
+    layer's initial weights; near zero, training starts from the input image, which short runs need.
+    """
+
+    multiple = 4
+    min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
+
+    def __init__(
+        self,
+        *,
+        channels: int = 3,
+        width: int = 24,
+        depths: PerStage = (8, 8, 8, 6, 6),
+        mlp_ratios: PerStage = (2, 4, 4, 2, 2),
+        attention: Attention = "aca",
+        mixer: Mixer = "depthwise",
+        norm: Norm = "batch",
+        head_gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.channels = channels
+        widths = (width, 2 * width, 4 * width, 2 * width, width)
+        self.stem = nn.Conv2d(channels, width, 3, padding=1)
+        self.stages = nn.ModuleList(
+            nn.Sequential(*(DWB(c, ratio, attention, mixer, norm, shifted=index % 2 == 1) for index in range(depth)))
+            for c, ratio, depth in zip(widths, mlp_ratios, depths, strict=True)
+        )
+        self.down = nn.ModuleList(nn.Conv2d(c, 2 * c, 2, stride=2) for c in widths[:2])
+        self.up = nn.ModuleList(nn.Sequential(nn.Conv2d(2 * c, 4 * c, 1), nn.PixelShuffle(2)) for c in widths[3:])
+        self.fuse = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(2 * c, c, 3, padding=1, padding_mode="reflect"), nn.ReLU(inplace=True))
+            for c in widths[3:]
+        )
+        self.head = nn.Conv2d(width, channels, 3, padding=1, padding_mode="reflect")
+
+        for layer in self.stages.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                nn.init.xavier_normal_(layer.weight, gain=(8 * sum(depths)) ** -0.25)
+                if layer.bias is not None:
+                    nn.init.zeros_(layer.bias)
+        for parameter in self.head.parameters():
+            parameter.data *= head_gain
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        z, skips = self.stem(prepared), []
+        for level in range(2):
+            skips.append(self.stages[level](z))
+            z = self.down[level](skips[-1])
+        z = self.stages[2](z)
+        for level in range(2):
+            z = self.stages[3 + level](self.fuse[level](torch.cat([self.up[level](z), skips.pop()], 1)))
+        return prepared + self.head(z)

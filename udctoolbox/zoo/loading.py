@@ -1,0 +1,61 @@
+"""From whatever names a model to the model."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from udctoolbox import modelfile
+from udctoolbox.component import Model, ModelInfo
+from udctoolbox.config import bundled_configs, load_config
+from udctoolbox.errors import InputError, unknown
+from udctoolbox.files import PathLike
+from udctoolbox.registry import GENERATORS, check_arguments
+
+MODEL_FILE = "model.safetensors"
+ModelLike = Model | PathLike
+M = TypeVar("M", bound=Model)
+
+
+def load(source: ModelLike) -> Model:
+    """The restorer or generator that a zoo name, a model file, a work dir or a generator config stands for."""
+    if isinstance(source, Model):
+        return source
+    path = Path(source)
+    if (path / MODEL_FILE).is_file():
+        return modelfile.read(path / MODEL_FILE)
+    if path.suffix == ".py" or (str(source) in generator_configs() and not path.is_file()):
+        return _from_config(source)
+    if path.is_file():
+        return modelfile.read(path)
+    if path.is_dir():
+        raise InputError(f"{path} holds no {MODEL_FILE}. If its training was interrupted, finish it with --resume.")
+    if path.suffix or len(path.parts) > 1:
+        raise InputError(f"There is no model file {path}.")
+    raise unknown("model", str(source), generator_configs())
+
+
+def load_as(kind: type[M], source: ModelLike) -> M:
+    """As ``load``, for callers that need a restorer or a generator in particular."""
+    model = load(source)
+    if not isinstance(model, kind):
+        name = type(model).__name__ if isinstance(source, Model) else source
+        raise InputError(f"{name} is a {model.registry.name}, but a {kind.registry.name} is needed here.")
+    return model
+
+
+def generator_configs() -> list[str]:
+    """The bundled generators that have no learned weights."""
+    return [name for name, path in bundled_configs().items() if path.parent.name == "generators"]
+
+
+def _from_config(source: PathLike) -> Model:
+    config = load_config(source)
+    if "generator" not in config:
+        raise InputError(f"{source} defines no `generator`. To use what it trains, name its work dir or model file.")
+    for key in config.keys() - (keys := {"generator", "info", "custom_imports"}):
+        raise unknown("generator config key", key, keys)
+    check_arguments(ModelInfo, config.get("info", {}), "info")
+    generator: Model = GENERATORS.build(config["generator"])
+    if any(parameter.requires_grad for parameter in generator.parameters()):
+        raise InputError(f"The generator in {source} has learned stages. Train it, then name its model file.")
+    generator.info = ModelInfo(**config.get("info", {}))
+    return generator.eval()
