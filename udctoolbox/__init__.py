@@ -6,10 +6,26 @@ from typing import TYPE_CHECKING, Any
 from udctoolbox.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from udctoolbox.workflows.psf import psf as psf
+    from udctoolbox.workflows.synthesis import synthesize as synthesize
+    from udctoolbox.evaluation.scoring import evaluate as evaluate
+    from udctoolbox.inference.folders import restore_files as restore_files
+    from udctoolbox.inference.images import restore as restore
+    from udctoolbox.registry import plugins as plugins
+    from udctoolbox.training.launch import train as train
+    from udctoolbox.zoo.loading import load as load
     from udctoolbox.modelfile import save as save
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {
+    "psf": "workflows.psf",
+    "synthesize": "workflows.synthesis",
+    "evaluate": "evaluation.scoring",
+    "restore_files": "inference.folders",
+    "restore": "inference.images",
+    "plugins": "registry",
+    "train": "training.launch",
+    "load": "zoo.loading",
     "save": "modelfile",
 }
 __all__ = ["InputError", *_HOMES]

@@ -24,6 +24,15 @@ def make_folder(path: PathLike) -> Path:
     return Path(path)
 
 
+def check_output(path: PathLike, *suffixes: str) -> Path:
+    """Refuse, before any work is spent, a file name that cannot be written or whose suffix is not one of these."""
+    path = Path(path)
+    if path.is_dir() or path.suffix.lower() not in suffixes:
+        raise InputError(f"The output must be a file whose name ends in {' or '.join(suffixes)}, but is {path}.")
+    make_folder(path.parent)
+    return path
+
+
 @contextmanager
 def atomic_path(path: PathLike) -> Iterator[Path]:
     """Yield a hidden name beside ``path``, with the same suffix, that replaces ``path`` once written and synced."""

@@ -1,4 +1,4 @@
-"""The sRGB transfer function (IEC 61966-2-1), extended past 1 for HDR."""
+"""The sRGB transfer function (IEC 61966-2-1), extended past 1, and the tone map for HDR."""
 
 import torch
 from torch import Tensor
@@ -28,3 +28,9 @@ def convert(image: Tensor, source: str, target: str) -> Tensor:
     if source == target:
         return image
     return srgb_to_linear(image) if target == "linear" else linear_to_srgb(image)
+
+
+def tone_map(image: Tensor, knee: float = 0.25) -> Tensor:
+    """The SYNTH benchmark's curve, from HDR to 0..1."""
+    image = image.clamp(min=0)
+    return image / (image + knee)

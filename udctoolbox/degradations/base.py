@@ -1,8 +1,11 @@
 """The interface of a generator's stages."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from udctoolbox.component import Component
+from udctoolbox.errors import InputError
 from udctoolbox.registry import DEGRADATIONS
 
 
@@ -16,3 +19,11 @@ class Degradation(Component):
 
     def forward(self, image: Tensor) -> Tensor:
         raise NotImplementedError
+
+
+def per_channel(values: float | Sequence[float], image: Tensor) -> Tensor:
+    """One value, or one for each of the image's channels, shaped to multiply it."""
+    tensor = image.new_tensor(values).view(-1, 1, 1)
+    if len(tensor) not in (1, image.shape[1]):
+        raise InputError(f"A stage has values for {len(tensor)} channels, but the image has {image.shape[1]}.")
+    return tensor

@@ -1,8 +1,8 @@
 """The interface of a restorer."""
 
-import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.blocks.padding import pad_to_multiple
 from udctoolbox.component import Model
 from udctoolbox.registry import RESTORERS
 
@@ -31,9 +31,4 @@ class Restorer(Model):
     def restore(self, frame: Tensor) -> Tensor:
         """Both steps on whole frames of any size. The result is not clipped."""
         height, width = frame.shape[-2:]
-        bottom, right = (-(-max(n, self.min_size) // self.multiple) * self.multiple - n for n in (height, width))
-        prepared = self.prepare(frame)
-        if bottom or right:
-            mode = "reflect" if bottom < height and right < width else "replicate"
-            prepared = F.pad(prepared, (0, right, 0, bottom), mode=mode)
-        return self(prepared)[..., :height, :width]
+        return self(pad_to_multiple(self.prepare(frame), self.multiple, self.min_size))[..., :height, :width]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
-from udctoolbox.restorers.layers import ChannelNorm, WindowAttention
+from udctoolbox.blocks.layers import ChannelNorm, WindowAttention, start_near_zero
 
 Attention = Literal["aca", "se"] | None
 Mixer = Literal["depthwise", "swin"]
@@ -78,7 +78,7 @@ class DWFormer(Restorer):
     """A five-stage U-Net of depth-wise convolution blocks with global channel attention (Zhou et al. 2022).
 
     ``attention``, ``mixer`` and ``norm`` give the variants of the paper's Table 4. ``head_gain`` scales the last
-    layer's initial weights; near zero, training starts from the input image, which short runs need.
+    layer's initial weights: near zero, training starts from the input image. The authors' code has 1.
     """
 
     multiple = 4
@@ -94,7 +94,7 @@ class DWFormer(Restorer):
         attention: Attention = "aca",
         mixer: Mixer = "depthwise",
         norm: Norm = "batch",
-        head_gain: float = 1.0,
+        head_gain: float = 0.01,
     ) -> None:
         super().__init__()
         self.channels = channels
@@ -117,8 +117,7 @@ class DWFormer(Restorer):
                 nn.init.xavier_normal_(layer.weight, gain=(8 * sum(depths)) ** -0.25)
                 if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
-        for parameter in self.head.parameters():
-            parameter.data *= head_gain
+        start_near_zero(self.head, head_gain)
 
     def forward(self, prepared: Tensor) -> Tensor:
         z, skips = self.stem(prepared), []

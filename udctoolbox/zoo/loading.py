@@ -1,11 +1,12 @@
 """From whatever names a model to the model."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from udctoolbox import modelfile
 from udctoolbox.component import Model, ModelInfo
-from udctoolbox.config import bundled_configs, load_config
+from udctoolbox.config import bundled_configs, load_config, override
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.files import PathLike
 from udctoolbox.registry import GENERATORS, check_arguments
@@ -22,8 +23,8 @@ def load(source: ModelLike) -> Model:
     path = Path(source)
     if (path / MODEL_FILE).is_file():
         return modelfile.read(path / MODEL_FILE)
-    if path.suffix == ".py" or (str(source) in generator_configs() and not path.is_file()):
-        return _from_config(source)
+    if is_generator_config(source):
+        return generator_from_config(source)
     if path.is_file():
         return modelfile.read(path)
     if path.is_dir():
@@ -47,8 +48,15 @@ def generator_configs() -> list[str]:
     return [name for name, path in bundled_configs().items() if path.parent.name == "generators"]
 
 
-def _from_config(source: PathLike) -> Model:
-    config = load_config(source)
+def is_generator_config(source: ModelLike) -> bool:
+    if isinstance(source, Model):
+        return False
+    return Path(source).suffix == ".py" or (str(source) in generator_configs() and not Path(source).is_file())
+
+
+def generator_from_config(source: PathLike, overrides: Mapping[str, Any] | None = None) -> Model:
+    """Build the ``generator`` of a config, with its ``info``."""
+    config = override(load_config(source), overrides or {})
     if "generator" not in config:
         raise InputError(f"{source} defines no `generator`. To use what it trains, name its work dir or model file.")
     for key in config.keys() - (keys := {"generator", "info", "custom_imports"}):

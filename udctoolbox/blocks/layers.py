@@ -1,4 +1,4 @@
-"""Layers that several restorers share."""
+"""Small layers."""
 
 import torch
 import torch.nn.functional as F
@@ -40,3 +40,16 @@ class WindowAttention(nn.Module):
         mixed = F.scaled_dot_product_attention(query, key, value, mask)
         mixed = mixed.view(count, rows, columns, self.heads, size, size, -1).permute(0, 3, 6, 1, 4, 2, 5)
         return mixed.reshape(count, -1, rows * size, columns * size)[..., shift : shift + height, shift : shift + width]
+
+
+class Residual(nn.Sequential):
+    """Adds its layers' output to its input."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+def start_near_zero(layer: nn.Module, gain: float = 0.01) -> None:
+    """Shrink the last layer of a residual branch, so that training starts from the branch's input."""
+    for parameter in layer.parameters():
+        parameter.data *= gain

@@ -1,0 +1,4 @@
+"""Table 3, "MPGNet w/o n_i", P-OLED."""
+
+_base_ = "../mpgnet_poled.py"
+model = dict(stages=dict(noise=dict(independent=False)))

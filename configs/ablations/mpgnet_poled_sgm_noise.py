@@ -1,0 +1,6 @@
+"""Table 3, "MPGNet w/ SGM-Noise", P-OLED."""
+
+from udctoolbox.configs._base_.cameras import POLED
+
+_base_ = "../mpgnet_poled.py"
+model = dict(stages=dict(noise=POLED["noise"]))

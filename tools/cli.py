@@ -1,0 +1,32 @@
+"""The entry point. Commands import the library inside their functions, so that ``--help`` needs no torch."""
+
+import sys
+
+import typer
+
+from udctoolbox.console import note
+from udctoolbox.errors import DivergedError, InputError
+from udctoolbox.tools import evaluate, plugins, psf, restore, synthesize, train
+
+app = typer.Typer(
+    help="Calibrate, simulate and restore under-display cameras.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+)
+app.command()(train.train)
+app.command()(restore.restore)
+app.command()(evaluate.evaluate)
+app.command()(synthesize.synthesize)
+app.command()(psf.psf)
+app.command()(plugins.plugins)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Exit with 0 when done, 2 when the input is wrong, and 1 for anything else."""
+    try:
+        app(arguments, prog_name="udctool")
+    except (InputError, DivergedError, FloatingPointError, OSError) as error:
+        note(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)

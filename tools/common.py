@@ -1,0 +1,28 @@
+"""Options and output that several commands share."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated
+
+import typer
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+MODEL_HELP = "A zoo name, a model file or a work dir."
+
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1, ...", show_default="the best there is")]
+Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key.")]
+Display = Annotated[str | None, typer.Option(help="toled or poled, where DATA holds both.")]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print to standard output. Cells are text, never markup, and are not cut short when piped."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for title in header:
+        table.add_column(title, overflow="fold")
+    for row in rows:
+        table.add_row(*map(str, row))
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 240
+    console.print(table)

@@ -1,0 +1,35 @@
+"""``udctool evaluate``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import udctoolbox
+from udctoolbox.files import check_output
+from udctoolbox.tools.common import Device, Display, print_table
+
+
+def evaluate(
+    entry: Annotated[str, typer.Argument(help="A model, a folder of outputs, or a challenge results.mat or zip.")],
+    data: Annotated[Path, typer.Option(help="A folder of pairs.")],
+    protocol: Annotated[str, typer.Option(help="standard, or udc2020 for the challenge's SSIM.")] = "standard",
+    metric: Annotated[list[str] | None, typer.Option(help="A further registered metric.")] = None,
+    split: Annotated[str | None, typer.Option(help="train, val or test.", show_default="test, then val")] = None,
+    display: Display = None,
+    json: Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")] = None,
+    device: Device = None,
+) -> None:
+    """Score restored images against clean ones, beside the untouched input."""
+    from udctoolbox.evaluation.results import score_table, write_result
+
+    if json:
+        check_output(json, ".json")
+    result = udctoolbox.evaluate(
+        entry, data, protocol=protocol, metrics=metric or (), split=split, display=display, device=device
+    )
+    if json:
+        write_result(result, json)
+    named_split = f", {found} split" if (found := result["dataset"]["split"]) else ""
+    print(f"{entry} on {data}{named_split}, protocol {protocol}")
+    print_table(*score_table(result))

@@ -1,0 +1,53 @@
+"""``udctool train``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import udctoolbox
+from udctoolbox.config import parse_overrides
+from udctoolbox.console import console
+from udctoolbox.tools.common import Assignments, Device
+
+INTERRUPTED = 130
+
+
+def train(
+    config: Annotated[str, typer.Argument(help="A config file, or the name of a bundled one.")],
+    data: Annotated[Path | None, typer.Option(help="A folder of pairs.", show_default="the config's")] = None,
+    val: Annotated[str | None, typer.Option(help="A folder of validation pairs, or 'none'.")] = None,
+    restorer: Annotated[str | None, typer.Option(help="The frozen restorer in MPGNet's loss.")] = None,
+    generator: Annotated[str | None, typer.Option(help="A generator that simulates pairs during training.")] = None,
+    photos: Annotated[Path | None, typer.Option(help="Clean photos for it.", show_default="procedural scenes")] = None,
+    demo: Annotated[bool, typer.Option("--demo", help="A three-minute run on simulated pairs.")] = False,
+    steps: Annotated[int | None, typer.Option(help="The run's length; every schedule follows it.")] = None,
+    work_dir: Annotated[Path | None, typer.Option(help="Where the run goes.", show_default="work_dirs/CONFIG")] = None,
+    seed: Annotated[int | None, typer.Option(help="Fixes the weights, crops and noise.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue from the latest checkpoint.")] = False,
+    nproc: Annotated[int, typer.Option(help="Processes on this machine, one a GPU.")] = 1,
+    assignments: Assignments = None,
+    device: Device = None,
+) -> None:
+    """Train a restorer or a generator."""
+    overrides = parse_overrides(assignments or [])
+    run = udctoolbox.train(
+        config,
+        data=data,
+        val=val,
+        restorer=restorer,
+        generator=generator,
+        photos=photos,
+        demo=demo,
+        steps=steps,
+        work_dir=work_dir,
+        seed=seed,
+        resume=resume,
+        nproc=nproc,
+        overrides=overrides,
+        device=device,
+    )
+    if run.result is None:
+        raise typer.Exit(0 if "stop_after" in overrides else INTERRUPTED)
+    if not console.quiet:
+        print(f"Model:  {run.model}\nReport: {run.report}")

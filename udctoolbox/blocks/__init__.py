@@ -1,0 +1,1 @@
+"""Network pieces that restorers and learned degradations share."""

@@ -1,0 +1,89 @@
+"""Stages that change each pixel's value on its own, or nearly so."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from udctoolbox.data.colour import linear_to_srgb, srgb_to_linear, tone_map
+from udctoolbox.degradations.base import Degradation, per_channel
+from udctoolbox.registry import DEGRADATIONS
+
+
+@DEGRADATIONS.register_module()
+class SrgbToLinear(Degradation):
+    """Undoes the sRGB curve. Light adds up linearly, so this comes before blur and noise."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        return srgb_to_linear(image)
+
+
+@DEGRADATIONS.register_module()
+class LinearToSrgb(Degradation):
+    """Applies the sRGB curve."""
+
+    def forward(self, image: Tensor) -> Tensor:
+        return linear_to_srgb(image)
+
+
+@DEGRADATIONS.register_module()
+class ExpandHighlights(Degradation):
+    """Gives clipped lamps back their brightness, up to ``peak``, so that they flare.
+
+    A highlight counts as a lamp as far as little else within ``surround_px`` is clipped; a white sky stays white.
+    """
+
+    def __init__(self, *, peak: float = 500.0, threshold: float = 0.95, surround_px: int = 32) -> None:
+        super().__init__()
+        self.peak, self.threshold, self.surround_px = peak, threshold, surround_px
+
+    def forward(self, image: Tensor) -> Tensor:
+        clipped = ((image.amax(1, keepdim=True) - self.threshold) / (1 - self.threshold)).clamp(0, 1)
+        crowd, radius = clipped, self.surround_px
+        for kernel, padding in (((1, 2 * radius + 1), (0, radius)), ((2 * radius + 1, 1), (radius, 0))):
+            crowd = F.avg_pool2d(F.pad(crowd, (padding[1],) * 2 + (padding[0],) * 2, mode="replicate"), kernel, 1)
+        lamp = clipped * (1 - 4 * crowd).clamp(min=0)  # the corner of a large area has a quarter of its surround lit
+        return image * self.peak**lamp
+
+
+@DEGRADATIONS.register_module()
+class ChannelGain(Degradation):
+    """The display's transmission, for all channels or for each. ``jitter`` varies the exposure by image (log deviation)."""
+
+    def __init__(self, *, gain: float | Sequence[float], jitter: float = 0.0) -> None:
+        super().__init__()
+        self.gain, self.jitter = gain, jitter
+
+    def forward(self, image: Tensor) -> Tensor:
+        gain = per_channel(self.gain, image)
+        if self.jitter:
+            gain = gain * (self.jitter * torch.randn_like(image[:, :1, :1, :1])).exp()
+        return image * gain
+
+
+@DEGRADATIONS.register_module()
+class Shading(Degradation):
+    """The cos^4 fall-off of a lens, scaled so that the frame's corners keep ``corner_gain`` of the light."""
+
+    def __init__(self, *, corner_gain: float | Sequence[float] = 0.7) -> None:
+        super().__init__()
+        self.corner_gain = corner_gain
+
+    def forward(self, image: Tensor) -> Tensor:
+        y, x = (torch.arange(side, device=image.device) - (side - 1) / 2 for side in image.shape[-2:])
+        squared_radius = (y[:, None] ** 2 + x**2) / (y[0] ** 2 + x[0] ** 2).clamp(min=1)
+        corner_tangent_squared = per_channel(self.corner_gain, image).rsqrt() - 1
+        return image / (1 + corner_tangent_squared * squared_radius).square()
+
+
+@DEGRADATIONS.register_module()
+class ToneMap(Degradation):
+    """Compresses HDR values to ``x / (x + knee)``, as the SYNTH benchmark does."""
+
+    def __init__(self, *, knee: float = 0.25) -> None:
+        super().__init__()
+        self.knee = knee
+
+    def forward(self, image: Tensor) -> Tensor:
+        return tone_map(image, self.knee)

@@ -1,0 +1,96 @@
+"""An endless, seeded series of simulated pairs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from udctoolbox.data.colour import check_space, convert
+from udctoolbox.data.images import list_images, read_image
+from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.devices import derive_seed, seeded
+from udctoolbox.errors import InputError
+from udctoolbox.files import PathLike
+from udctoolbox.generators.base import Generator
+
+DEFAULT_SIZE = (1024, 2048)
+
+
+class Simulation:
+    """Pair ``i`` is a function of the generator, the photos, the seed and ``i`` alone.
+
+    Scenes are the photos in turn, or procedural ones. With a ``size``, or a generator that has a frame size, photos
+    are turned, scaled and cut to fill it; otherwise they keep their own. Later rounds mirror them at random.
+    """
+
+    def __init__(
+        self,
+        generator: Generator,
+        photos: PathLike | None = None,
+        *,
+        seed: int = 0,
+        size: Sequence[int] | None = None,
+        photo_space: str = "srgb",
+    ) -> None:
+        check_space(photo_space)
+        if size is not None and min(size) < 1:
+            raise InputError(f"A frame's height and width must be positive, not {tuple(size)}.")
+        self.generator, self.seed, self.photo_space = generator, seed, photo_space
+        self.size = tuple(size) if size else generator.frame_size or (None if photos else DEFAULT_SIZE)
+        self.photos: list[Path] = []
+        if photos is not None:
+            if not Path(photos).is_dir():
+                raise InputError(f"There is no folder of photos {photos}.")
+            self.photos = list_images(photos)
+            if not self.photos:
+                raise InputError(f"{photos} holds no PNG, JPEG, TIFF or .npy images.")
+
+    def scene(self, index: int) -> Tensor:
+        """Clean frame ``index`` as (C, H, W) on the CPU. Threads may call this."""
+        seed, info = derive_seed(self.seed, "scene", index), self.generator.info
+        rng = np.random.default_rng(seed)
+        peak = info.input_range[1]
+        if not self.photos:
+            assert self.size
+            scene = dead_leaves(self.size[0], self.size[1], seed, info.input_space)
+            return _add_lights(scene, peak, rng) if peak > 1 else scene
+        path = self.photos[index % len(self.photos)]
+        photo = read_image(path, peak)
+        space = "linear" if peak > 1 and path.suffix.lower() == ".npy" else self.photo_space  # HDR is always linear
+        if self.size and photo.shape[1:] != self.size:
+            photo = _fill(photo, self.size, rng).clamp(0, peak)
+        if index >= len(self.photos):
+            photo = photo.flip([axis for axis in (1, 2) if rng.random() < 0.5])
+        return convert(photo, space, info.input_space)
+
+    @torch.no_grad()
+    def degrade(self, index: int, scene: Tensor) -> Tensor:
+        """The degraded half of pair ``index``, on the generator's device. It seeds torch, so threads may not call it."""
+        device = self.generator.device
+        with seeded(self.seed, "degrade", index, device=device):
+            return self.generator(scene.to(device)[None])[0]
+
+
+def _fill(photo: Tensor, size: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+    height, width = size
+    if (photo.shape[1] - photo.shape[2]) * (height - width) < 0:
+        photo = photo.rot90(1, (1, 2))
+    scale = min(photo.shape[1] / height, photo.shape[2] / width)
+    rows, columns = max(1, round(height * scale)), max(1, round(width * scale))
+    top, left = rng.integers((photo.shape[1] - rows + 1, photo.shape[2] - columns + 1))
+    window = photo[None, :, top : top + rows, left : left + columns]
+    return F.interpolate(window, size, mode="bicubic", antialias=True)[0]
+
+
+def _add_lights(scene: Tensor, peak: float, rng: np.random.Generator) -> Tensor:
+    """Small lamps far brighter than white, which are what makes flare."""
+    _, height, width = scene.shape
+    for _ in range(rng.integers(1, 6)):
+        row, column = rng.integers((height, width))
+        distance = torch.hypot(torch.arange(height)[:, None].float() - row, torch.arange(width).float() - column)
+        colour = torch.from_numpy(rng.uniform(0.6, 1, (3, 1, 1))).float() * peak ** rng.uniform(0.4, 1)
+        scene = torch.maximum(scene, colour * (rng.uniform(2, 8) - distance).clamp(0, 1))
+    return scene

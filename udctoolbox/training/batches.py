@@ -1,0 +1,131 @@
+"""Training batches as a function of the seed and the step, which is what makes resuming instant and exact."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from udctoolbox.data.cache import CachedPair, array_opener, save_array
+from udctoolbox.data.images import to_pixels, to_tensor
+from udctoolbox.devices import derive_seed
+from udctoolbox.errors import InputError
+from udctoolbox.generators.simulation import Simulation
+from udctoolbox.training.settings import Settings
+from udctoolbox.training.task import Batch
+
+Prepare = Callable[[Tensor], Tensor]
+Window = Callable[[int, int], tuple[slice, slice]]
+"""From a frame's height and width to the rows and columns of a crop."""
+
+
+class RealFrames:
+    """Cached pairs, with ``prepare`` applied to each whole degraded frame once."""
+
+    def __init__(self, pairs: Sequence[CachedPair], prepare: Prepare, device: torch.device) -> None:
+        self.pairs, self.prepare, self.device = pairs, prepare, device
+        self.open = array_opener()
+        self.prepared: dict[int, Path] = {}
+        self.unchanged = False  # whether `prepare` has turned out to be the identity
+
+    def crop(self, choice: float, window: Window) -> tuple[Tensor, Tensor]:
+        index = int(choice * len(self.pairs))
+        pair = self.pairs[index]
+        if index not in self.prepared:
+            self.prepared[index] = self._prepare(pair)
+        region = window(*pair.shape[:2])
+        degraded, clean = (self.open(path)[region] for path in (self.prepared[index], pair.clean))
+        return to_tensor(degraded, self.device), to_tensor(clean, self.device)
+
+    def _prepare(self, pair: CachedPair) -> Path:
+        path = pair.degraded.with_suffix(".prepared.npy")
+        if not self.unchanged and not path.exists():
+            frame = to_tensor(self.open(pair.degraded), self.device)[None]
+            prepared = _whole_frame(self.prepare, frame)
+            self.unchanged = prepared is frame
+            if not self.unchanged:
+                save_array(path, to_pixels(prepared[0], np.float16))
+        return pair.degraded if self.unchanged else path
+
+
+class SimulatedFrames:
+    """A sliding window over a simulation's frames. They are made when first needed, and dropped when passed."""
+
+    def __init__(self, simulation: Simulation, prepare: Prepare, size: int, refresh: int) -> None:
+        self.simulation, self.prepare, self.size, self.refresh = simulation, prepare, size, refresh
+        self.first = -1
+        self.frames: dict[int, tuple[Tensor, Tensor]] = {}
+        self.scenes: dict[int, Future[Tensor]] = {}
+        self.threads = ThreadPoolExecutor(4)
+
+    def advance(self, step: int) -> None:
+        if self.first == step // self.refresh:
+            return
+        self.first = step // self.refresh
+        self.frames = {index: frame for index, frame in self.frames.items() if index >= self.first}
+        self.scenes = {index: scene for index, scene in self.scenes.items() if index >= self.first}
+        if self.simulation.generator.device.type != "cpu":  # a GPU must not wait for the CPU to draw scenes
+            for index in range(self.first, self.first + self.size + 4):
+                if index not in self.frames and index not in self.scenes:
+                    self.scenes[index] = self.threads.submit(self.simulation.scene, index)
+
+    def crop(self, choice: float, window: Window) -> tuple[Tensor, Tensor]:
+        index = self.first + int(choice * self.size)
+        if index not in self.frames:
+            clean = self.scenes.pop(index).result() if index in self.scenes else self.simulation.scene(index)
+            clean = clean.to(self.simulation.generator.device)
+            prepared = _whole_frame(self.prepare, self.simulation.degrade(index, clean)[None])[0]
+            self.frames[index] = prepared.half(), clean.half()
+        degraded, clean = self.frames[index]
+        rows, columns = window(*clean.shape[1:])
+        return degraded[:, rows, columns], clean[:, rows, columns]
+
+
+def _whole_frame(prepare: Prepare, frame: Tensor) -> Tensor:
+    with torch.no_grad():
+        return prepare(frame)
+
+
+class Batches:
+    """Draws each batch whole and gives every process its part, so the crops do not depend on how many there are."""
+
+    def __init__(
+        self, settings: Settings, real: RealFrames, simulated: SimulatedFrames | None, rank: int = 0, processes: int = 1
+    ) -> None:
+        self.settings, self.real, self.simulated = settings, real, simulated
+        self.part = slice(rank, None, processes)
+
+    def draw(self, step: int, number: int = 0) -> Batch:
+        """The ``number``-th batch of a step."""
+        settings = self.settings
+        rng = np.random.default_rng(derive_seed(settings.seed, "batch", step, number))
+        simulated = int(settings.batch_size * settings.simulated_share + rng.random())  # exact on average
+        is_simulated = rng.permutation(settings.batch_size) < simulated
+        if self.simulated:
+            self.simulated.advance(step)
+        draws = list(zip(is_simulated, rng.random((settings.batch_size, 6)).tolist(), strict=True))
+        crops = [self._crop(self.simulated if kind else self.real, *numbers) for kind, numbers in draws[self.part]]
+        # Stacking as (N, H, W, C) makes the batch channels-last in one copy.
+        halves = (torch.stack([crop.permute(1, 2, 0) for crop in half]).float() for half in zip(*crops, strict=True))
+        return Batch(*(half.permute(0, 3, 1, 2) for half in halves))
+
+    def _crop(self, frames: RealFrames | SimulatedFrames | None, *numbers: float) -> list[Tensor]:
+        choice, down, across, flip_rows, flip_columns, turn = numbers
+        size = self.settings.crop_size
+
+        def window(height: int, width: int) -> tuple[slice, slice]:
+            if min(height, width) < size:
+                raise InputError(f"Simulated frames are {width}x{height}, less than crop_size. Set simulate.frame_size.")
+            # Even coordinates keep the Bayer phase, on which the noise of a demosaiced image depends.
+            top, left = (2 * int(at * ((side - size) // 2 + 1)) for at, side in ((down, height), (across, width)))
+            return slice(top, top + size), slice(left, left + size)
+
+        assert frames
+        halves = list(frames.crop(choice, window))
+        if self.settings.flips and (axes := [axis for axis, x in ((1, flip_rows), (2, flip_columns)) if x < 0.5]):
+            halves = [half.flip(axes) for half in halves]
+        if self.settings.turns:
+            halves = [half.rot90(int(4 * turn), (1, 2)) for half in halves]
+        return halves

@@ -1,0 +1,44 @@
+"""Checkpoints that are written whole and read without running code."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from udctoolbox.console import note
+from udctoolbox.data.images import natural_order
+from udctoolbox.errors import InputError
+from udctoolbox.files import atomic_path
+
+FORMAT = 1
+_KEPT = 2
+
+
+def _listed(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step_*.pt"), key=natural_order)
+
+
+def save_checkpoint(folder: Path, step: int, state: dict[str, Any]) -> None:
+    """Older checkpoints go only once the new one is on the disk."""
+    with atomic_path(folder / f"step_{step}.pt") as partial, partial.open("wb") as file:
+        torch.save({"format": FORMAT, **state}, file)
+    for stale in (*_listed(folder)[:-_KEPT], *folder.glob(".partial-*")):
+        stale.unlink()
+
+
+def load_checkpoint(folder: Path) -> dict[str, Any] | None:
+    """The latest checkpoint that can be read, or ``None`` if the run was stopped before its first."""
+    paths = _listed(folder)
+    for path in reversed(paths):
+        try:
+            state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            note(f"{path} is damaged.")
+            continue
+        if state.get("format") != FORMAT:
+            raise InputError(f"{path} is not a checkpoint that this release can read.")
+        return state
+    if paths:
+        raise InputError(f"No checkpoint in {folder} can be read. Start again in another --work-dir.")
+    return None

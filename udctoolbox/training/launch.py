@@ -1,0 +1,142 @@
+"""``train``: one process, several on this machine, or one of torchrun's."""
+
+import json
+import os
+import signal
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+import torch.distributed
+import torch.multiprocessing
+
+from udctoolbox.config import Config
+from udctoolbox.console import console
+from udctoolbox.devices import Device, pick_device
+from udctoolbox.errors import DivergedError, InputError
+from udctoolbox.evaluation.results import Result
+from udctoolbox.files import PathLike
+from udctoolbox.training import setup
+from udctoolbox.training.session import run_session, stop_on_signal
+from udctoolbox.training.workdir import WorkDir
+from udctoolbox.zoo.loading import ModelLike
+
+
+@dataclass(frozen=True)
+class Run:
+    """Where a run's files are."""
+
+    work_dir: Path
+    model: Path
+    report: Path
+    result: Result | None
+    """The content of ``result.json``, or ``None`` if the run was stopped before its end."""
+
+
+def train(
+    config: PathLike | Config,
+    *,
+    data: PathLike | None = None,
+    val: PathLike | None = None,
+    restorer: ModelLike | None = None,
+    generator: ModelLike | None = None,
+    photos: PathLike | None = None,
+    demo: bool = False,
+    steps: int | None = None,
+    work_dir: PathLike | None = None,
+    seed: int | None = None,
+    resume: bool = False,
+    nproc: int = 1,
+    overrides: Mapping[str, Any] | None = None,
+    device: Device = None,
+) -> Run:
+    """Run a training config, given as a path, a bundled name or a dict. ``overrides`` has dotted keys, as ``--set``.
+
+    ``restorer`` is the frozen one in MPGNet's loss; ``generator`` simulates training pairs, from ``photos`` if given.
+    With ``nproc`` above 1, a script must call this under ``if __name__ == "__main__":``.
+    """
+    options: dict[str, Any] = {"data.train": data, "data.val": val, "simulate.photos": photos, "steps": steps, "seed": seed}
+    for option, source in dict(restorer=restorer, generator=generator).items():
+        options[f"{setup.SOURCE_OPTIONS[option]}.load"] = source
+    changes = dict(overrides or {}) | {key: value for key, value in options.items() if value is not None}
+    chosen = pick_device(device)
+    if nproc < 1 or (chosen.type == "cuda" and nproc > torch.cuda.device_count()):
+        raise InputError(f"--nproc must be at least 1, and on GPUs at most their number, but is {nproc}.")
+
+    def set_up() -> WorkDir:
+        if resume:
+            return setup.resume(config, changes, demo, work_dir)
+        return setup.start(config, changes, demo, work_dir, lambda helper: run_session(helper, chosen))
+
+    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+        try:
+            plan: WorkDir | InputError | None = set_up() if os.environ["RANK"] == "0" else None
+        except InputError as error:
+            plan = error
+        folder, finished = _join(plan, chosen, int(os.environ["LOCAL_RANK"]))
+    elif nproc > 1:
+        finished = _spawn(folder := set_up(), chosen, nproc)
+    else:
+        finished = run_session(folder := set_up(), chosen).progress == 1
+    result = json.loads(folder.result.read_text("utf-8")) if finished else None
+    return Run(folder.path, folder.model, folder.report, result)
+
+
+def _join(plan: WorkDir | InputError | None, device: torch.device, local_rank: int, **group: Any) -> tuple[WorkDir, bool]:
+    """Take part in a process group in which rank 0's ``plan`` counts."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device := torch.device("cuda", local_rank))
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    torch.distributed.init_process_group(backend, timeout=timedelta(hours=2), **group)
+    try:
+        outcome: list[Any] = [plan]
+        torch.distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], InputError):
+            raise outcome[0]
+        return outcome[0], run_session(outcome[0], device).progress == 1
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+def _spawn(folder: WorkDir, device: torch.device, nproc: int) -> bool:
+    outcomes = torch.multiprocessing.get_context("spawn").SimpleQueue()
+    with TemporaryDirectory() as meeting:
+        arguments = (folder, device, nproc, (Path(meeting) / "store").as_uri(), outcomes)
+        workers = torch.multiprocessing.spawn(_worker, arguments, nproc, join=False)
+        assert workers
+
+        def pass_on() -> None:
+            for process in workers.processes:
+                process.terminate()  # SIGTERM, at which they save
+
+        try:
+            with stop_on_signal(pass_on):
+                while not workers.join(grace_period=5):
+                    pass
+        except torch.multiprocessing.ProcessRaisedException:
+            if outcomes.empty():  # otherwise a rank has failed only because another gave up with a clear error
+                raise
+        except torch.multiprocessing.ProcessExitedException as error:
+            if error.exit_code != -signal.SIGTERM:
+                raise
+            return False  # stopped before the first step
+        finally:
+            for process in workers.processes:
+                process.kill()
+    outcome = outcomes.get()
+    if isinstance(outcome, Exception):
+        raise outcome
+    return bool(outcome)
+
+
+def _worker(rank: int, folder: WorkDir, device: torch.device, nproc: int, store: str, outcomes: Any) -> None:
+    console.quiet = rank > 0
+    torch.set_num_threads(max(1, torch.get_num_threads() // nproc))
+    try:
+        outcomes.put(_join(folder, device, rank, init_method=store, rank=rank, world_size=nproc)[1])
+    except (InputError, DivergedError) as error:
+        outcomes.put(error)

@@ -1,0 +1,237 @@
+"""The mmengine Runner, with a loop in which every step is a function of the seed, the rank and the step's number."""
+
+import logging
+import math
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from mmengine import dist
+from mmengine.optim import OptimWrapper, OptimWrapperDict
+from mmengine.runner import BaseLoop, Runner
+from torch import nn
+
+from udctoolbox.component import Model
+from udctoolbox.devices import seeded
+from udctoolbox.training.batches import Batches
+from udctoolbox.training.memory import fitting_batch, free_bytes
+from udctoolbox.training.optimizers import build_optimizers, learning_rate_share, pick_precision
+from udctoolbox.training.settings import Settings
+from udctoolbox.training.task import Batch, Losses, Task
+from udctoolbox.training.workdir import WorkDir
+
+
+@dataclass
+class State:
+    """What a checkpoint holds besides tensors."""
+
+    step: int = 0
+    seconds: float = 0.0
+    """Spent on training steps."""
+    data: str = ""
+    """The fingerprint of the training pairs."""
+    hardware: str = ""
+    precision: str = "fp32"
+    micro_batch: int = 1
+    losses: list[dict[str, float]] = field(default_factory=list)
+    validations: list[dict[str, float]] = field(default_factory=list)
+
+
+class Trainer(Runner):
+    """Runs a task. mmengine supplies hooks, optimiser wrappers, the log and the visualiser's back ends."""
+
+    def __init__(
+        self, task: Task, batches: Batches, settings: Settings, folder: WorkDir, device: torch.device, hooks: list[Any]
+    ) -> None:
+        self.task, self.batches, self.settings, self.folder, self.device = task, batches, settings, folder, device
+        self.state = State()
+        self.stop_requested = self.stopping = self.checkpoint_due = False
+        self.average = deepcopy(task.model).requires_grad_(False).eval() if settings.ema_decay else None
+        self.optimizers = build_optimizers(task, settings, device)
+        wrappers = {
+            name: OptimWrapper(optimizer, clip_grad=settings.clip_grad_norm and dict(max_norm=settings.clip_grad_norm))
+            for name, optimizer in self.optimizers.items()
+        }
+        self.initial_rates = {name: [group["lr"] for group in o.param_groups] for name, o in self.optimizers.items()}
+        self._draws, self._frozen_bn = 0, False
+        backends = [dict(type="LocalVisBackend"), *deepcopy(settings.vis_backends)]
+        super().__init__(
+            task,
+            str(folder.logs),
+            train_dataloader=batches,
+            train_cfg=StepLoop(self, batches),
+            optim_wrapper=OptimWrapperDict(**wrappers),
+            custom_hooks=[*hooks, *deepcopy(settings.custom_hooks)],
+            visualizer=dict(type="Visualizer", vis_backends=backends),
+            default_scope=None,
+            experiment_name=uuid.uuid4().hex,  # mmengine shares loggers and visualisers between runs of one name
+            randomness=dict(seed=settings.seed % 2**32),
+        )
+
+    # Where mmengine's behaviour does not suit us.
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
+        return model  # `update` averages gradients, which serves several optimisers and the CPU alike
+
+    def register_default_hooks(self, hooks: Any = None) -> None:
+        """None: they count epochs, and write checkpoints that only unpickling can read."""
+
+    def build_logger(self, log_level: int | str = "INFO", log_file: str | None = None, **kwargs: Any) -> Any:
+        logger = super().build_logger(log_level, log_file, **kwargs)
+        logger.handlers = [handler for handler in logger.handlers if isinstance(handler, logging.FileHandler)]
+        return logger
+
+    def set_randomness(self, seed: int, diff_rank_seed: bool = False, deterministic: bool = False) -> None:
+        self._seed, self._deterministic = seed, deterministic  # each step seeds itself; the caller's state is left alone
+
+    def dump_config(self) -> None:
+        """The work dir has the config already."""
+
+    def _log_env(self, env_cfg: Any) -> None:
+        self.logger.info(f"torch {torch.__version__} on {self.device}")  # mmengine's own spends a second on compilers
+
+    def _init_model_weights(self) -> None:
+        """Every rank has built the same weights from the seed; mmengine would initialise a loaded teacher afresh."""
+
+    # The state of a run.
+
+    @property
+    def progress(self) -> float:
+        """The share of the run that is done."""
+        by_time = self.state.seconds / (60 * self.settings.minutes) if self.settings.minutes else 0
+        return min(1.0, max(self.state.step / self.settings.steps, by_time))
+
+    @property
+    def result_model(self) -> Model:
+        """What is validated and saved: the moving average, if there is one."""
+        return self.task.model if self.average is None else self.average
+
+    def _stateful(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {f"network.{name}": network for name, network in self.task.networks().items()}
+        parts |= {f"optimizer.{name}": optimizer for name, optimizer in self.optimizers.items()}
+        return parts if self.average is None else parts | {"average": self.average}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": asdict(self.state)} | {name: part.state_dict() for name, part in self._stateful().items()}
+
+    def load_state_dict(self, checkpoint: dict[str, Any]) -> None:
+        self.state = State(**checkpoint["state"])
+        for name, part in self._stateful().items():
+            part.load_state_dict(checkpoint[name])
+
+    def fit_hardware(self) -> None:
+        """Choose the precision and the size of a pass. A resumed run keeps both, unless the hardware has changed."""
+        state, settings = self.state, self.settings
+        hardware = f"{self.world_size} x {torch.cuda.get_device_name(self.device) if self.device.type == 'cuda' else 'CPU'}"
+        if state.hardware != hardware:
+            state.hardware, state.precision = hardware, pick_precision(settings.precision, self.device)
+            if settings.micro_batch is None:
+                free = free_bytes(self.device) // (self.world_size if self.device.type == "cpu" else 1)
+                with seeded("probe", device=self.device):
+                    fitting = fitting_batch(self.task.train(), self.batches.draw(state.step), self.autocast, free)
+                state.micro_batch = min(dist.all_gather_object(fitting))
+        state.micro_batch = min(settings.micro_batch or state.micro_batch, settings.batch_size // self.world_size)
+
+    def share_buffers(self) -> None:
+        """Give every rank the BatchNorm statistics of rank 0. Parameters are the same already."""
+        if self.world_size > 1:
+            for network in (*self.task.networks().values(), self.result_model):
+                for buffer in network.buffers():
+                    shared = buffer.contiguous()
+                    torch.distributed.broadcast(shared, 0)
+                    buffer.copy_(shared)
+
+    # One step.
+
+    def autocast(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.state.precision == "bf16")
+
+    def set_modes(self) -> None:
+        """Training mode, with BatchNorm's statistics fixed in the last part of the run; its scale and shift learn on."""
+        self.task.train()
+        for module in self.task.modules() if self._frozen_bn else ():
+            if isinstance(module, nn.modules.batchnorm._BatchNorm):
+                module.eval()
+
+    def step(self) -> Losses:
+        schedule = self.settings.schedule
+        if not self._frozen_bn and self.progress >= 1 - schedule.frozen_bn - 1e-9:
+            self._frozen_bn = True
+            self.share_buffers()
+            self.set_modes()
+        share = learning_rate_share(schedule, self.progress, 1 / self.settings.steps)
+        for name, optimizer in self.optimizers.items():
+            for group, rate in zip(optimizer.param_groups, self.initial_rates[name], strict=True):
+                group["lr"] = rate * share
+        self._draws = 0
+        with seeded(self.settings.seed, "step", self.rank, self.state.step, device=self.device):
+            losses = self.task.train_step(self.update)
+        self.state.step += 1
+        self._update_average()
+        return losses
+
+    def update(self, network: str, losses: Callable[[Batch], Losses]) -> Losses:
+        """One optimiser step on a fresh batch, in as many passes as it takes."""
+        wrapper = self.optim_wrapper[network]
+        parameters = [parameter for group in self.optimizers[network].param_groups for parameter in group["params"]]
+        batch = self.batches.draw(self.state.step, self._draws)
+        self._draws += 1
+        means: Losses = {}
+        for part in batch.split(self.state.micro_batch):
+            with self.autocast():
+                values = {name: value * (len(part.clean) / len(batch.clean)) for name, value in losses(part).items()}
+            torch.stack(list(values.values())).sum().backward(inputs=parameters)  # other networks get no gradients
+            means = {name: value.detach() + means.get(name, 0) for name, value in values.items()}
+        if self.world_size > 1:
+            dist.all_reduce_params([p.grad for p in parameters if p.grad is not None], op="mean")
+        wrapper.step()
+        wrapper.zero_grad()
+        return means
+
+    @torch.no_grad()
+    def _update_average(self) -> None:
+        if self.average is not None and self.settings.ema_decay:
+            decay = min(self.settings.ema_decay, self.state.step / (self.state.step + 9))  # forgets the initial weights
+            old, new = ([t for t in m.state_dict().values() if t.is_floating_point()] for m in (self.average, self.task.model))
+            torch._foreach_lerp_(old, new, 1 - decay)
+
+
+class StepLoop(BaseLoop):
+    """Steps until the run is done or is asked to stop."""
+
+    runner: Trainer
+    epoch, max_epochs = 0, 1
+    iter = 0  # as in mmengine, the index of the current step while hooks run
+
+    @property
+    def max_iters(self) -> int:
+        return self.runner.settings.steps
+
+    def run(self) -> Task:
+        runner, settings = self.runner, self.runner.settings
+        runner.set_modes()
+        runner.call_hook("before_train")
+        saved = time.monotonic()
+        while runner.progress < 1 and not runner.stopping:
+            self.iter, started = runner.state.step, time.monotonic()
+            runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
+            losses = runner.step()
+            now = time.monotonic()
+            stop = runner.stop_requested or runner.state.step >= (settings.stop_after or math.inf)
+            # Clocks and signals differ between ranks, and all must take the same branches.
+            agreed = torch.tensor([now - started, now - saved, stop], dtype=torch.float64)
+            if runner.world_size > 1:
+                torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
+            seconds, unsaved, stopping = agreed.tolist()
+            runner.state.seconds += seconds
+            runner.stopping = bool(stopping)
+            runner.checkpoint_due = runner.stopping or runner.progress == 1 or unsaved >= 60 * settings.checkpoint_minutes
+            runner.call_hook("after_train_iter", batch_idx=self.iter, data_batch=None, outputs=losses)
+            saved = time.monotonic() if runner.checkpoint_due else saved
+        runner.call_hook("after_train")
+        return runner.task

@@ -1,0 +1,135 @@
+"""Every key of a training config, with its default."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal, TypeVar
+
+from udctoolbox.component import Space
+from udctoolbox.config import Config
+from udctoolbox.errors import InputError
+from udctoolbox.registry import check_arguments
+
+T = TypeVar("T")
+
+
+@dataclass(kw_only=True)
+class Data:
+    """The real pairs."""
+
+    train: str | None = None
+    val: str | None = None
+    """By default the validation split of ``train``, or else some of its pairs. ``"none"`` turns validation off."""
+    display: str | None = None
+    space: Space = "linear"
+    peak: float = 1.0
+    """The largest value of float images."""
+    source: str = ""
+    """Where to get the dataset, for the message when it is missing."""
+
+
+@dataclass(kw_only=True)
+class Simulate:
+    """Pairs that are generated during training."""
+
+    generator: Any = None
+    ratio: float = 0.5
+    """Their share of each batch."""
+    photos: str | None = None
+    """A folder of clean sRGB photos; by default scenes are procedural."""
+    frame_size: tuple[int, int] | None = None
+    pool: int = 16
+    """Whole frames that are kept to crop from..."""
+    refresh: int = 20
+    """...of which the oldest is replaced every so many steps."""
+
+
+@dataclass(kw_only=True)
+class DemoData:
+    """The pairs that ``--demo`` simulates in place of a dataset."""
+
+    camera: Any = None
+    pairs: int = 32
+    val_pairs: int = 4
+    frame_size: tuple[int, int] = (256, 256)
+
+
+@dataclass(kw_only=True)
+class Schedule:
+    """Shares of the whole run, so that they follow ``steps``. The learning rate falls along a cosine."""
+
+    warmup: float = 0.0
+    final_lr: float = 0.01
+    """As a share of the initial one."""
+    frozen_bn: float = 0.0
+    """The last part of the run, in which BatchNorm's statistics are fixed."""
+
+
+@dataclass(kw_only=True)
+class Settings:
+    """A resolved training config."""
+
+    model: Any
+    """What is trained and saved: ``dict(type=...)``, or ``dict(load=MODEL)`` to go on from trained weights."""
+    task: dict[str, Any]
+    optimizer: dict[str, Any]
+    steps: int
+    minutes: float | None = None
+    """A time limit. The schedules follow whichever of the two runs out first."""
+    batch_size: int
+    """Over all processes."""
+    micro_batch: int | None = None
+    """Crops in one forward pass; by default as many as fit."""
+    crop_size: int
+    flips: bool = False
+    turns: bool = False
+    data: Data = field(default_factory=Data)
+    simulate: Simulate = field(default_factory=Simulate)
+    schedule: Schedule = field(default_factory=Schedule)
+    clip_grad_norm: float | None = None
+    ema_decay: float | None = None
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    deterministic: bool = True
+    """On a GPU, use only kernels that give the same bits each time."""
+    seed: int = 0
+    validations: int = 20
+    """Spread evenly over the run; the last is at its end."""
+    checkpoint_minutes: float = 5.0
+    stop_after: int | None = None
+    """Save and stop at this step, as Ctrl-C would."""
+    vis_backends: list[dict[str, Any]] = field(default_factory=list)
+    custom_hooks: list[dict[str, Any]] = field(default_factory=list)
+    custom_imports: list[str] = field(default_factory=list)
+    licence: str = "unspecified"
+    description: str = ""
+    demo: dict[str, Any] = field(default_factory=dict)
+    """What ``--demo`` changes."""
+    demo_data: DemoData = field(default_factory=DemoData)
+
+    def __post_init__(self) -> None:
+        counts = ("steps", "minutes", "batch_size", "micro_batch", "crop_size", "validations", "clip_grad_norm")
+        positive = {key: getattr(self, key) for key in (*counts, "stop_after")}
+        positive |= {"simulate.pool": self.simulate.pool, "simulate.refresh": self.simulate.refresh}
+        for key, value in positive.items():
+            if value is not None and not 0 < value < float("inf"):
+                raise InputError(f"{key} must be positive, not {value}.")
+        shares = {f"schedule.{key}": value for key, value in vars(self.schedule).items()}
+        for key, value in (shares | {"simulate.ratio": self.simulate.ratio, "ema_decay": self.ema_decay}).items():
+            if value is not None and not 0 <= value <= 1:
+                raise InputError(f"{key} must be from 0 to 1, not {value}.")
+
+    @property
+    def simulated_share(self) -> float:
+        return 0.0 if self.simulate.generator is None else self.simulate.ratio
+
+
+def parse(config: Config) -> Settings:
+    """Check a config's keys and values, and fill in the defaults."""
+    return _build(Settings, config, "config")
+
+
+def _build(kind: type[T], values: Any, where: str) -> T:
+    if not isinstance(values, Mapping):
+        raise InputError(f"{where} must be a dict, not {values!r}.")
+    check_arguments(kind, values, where)
+    nested = {f.name: f.type for f in fields(kind) if is_dataclass(f.type) and f.name in values}  # type: ignore[arg-type]
+    return kind(**{**values, **{key: _build(inner, values[key], key) for key, inner in nested.items()}})  # type: ignore[arg-type]

@@ -1,0 +1,86 @@
+"""The interface of a kind of training."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from torch import Tensor, nn
+
+from udctoolbox.component import Model
+from udctoolbox.registry import ComponentRegistry
+from udctoolbox.reporting import Report
+
+TASKS = ComponentRegistry("task", "udctoolbox.training.tasks")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Matching crops (N, C, H, W). ``degraded`` has been through the task's ``prepare``."""
+
+    degraded: Tensor
+    clean: Tensor
+
+    def split(self, size: int) -> list["Batch"]:
+        return [Batch(*halves) for halves in zip(self.degraded.split(size), self.clean.split(size), strict=True)]
+
+
+Losses = dict[str, Tensor]
+Update = Callable[[str, Callable[[Batch], Losses]], Losses]
+"""``update(network, losses)`` draws a fresh batch and takes one optimiser step on the sum of its losses."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One validation image (C, H, W): what the model was given, what it made, and what it should have made."""
+
+    source: Tensor
+    output: Tensor
+    target: Tensor
+    baseline: Tensor
+    """What the output must beat."""
+
+    def cpu(self) -> "Sample":
+        return Sample(*(image.cpu() for image in vars(self).values()))
+
+
+class Task(nn.Module):
+    """What one training step does. Batches, precision, accumulation, processes and resuming are the loop's job."""
+
+    model: Model
+    """What is validated and saved."""
+    captions: ClassVar[tuple[str, str, str]] = ("degraded", "restored", "clean")
+    baseline: ClassVar[str] = "the degraded input"
+
+    def networks(self) -> dict[str, nn.Module]:
+        """The parts that are trained, each by an optimiser of its own. Every other child is frozen."""
+        return {"model": self.model}
+
+    def optimizer_config(self, network: str) -> dict[str, Any] | None:
+        """A network's optimiser, if it is not the config's ``optimizer``."""
+        return None
+
+    def prepare(self, frame: Tensor) -> Tensor:
+        """Whole-frame work on degraded frames (N, C, H, W), before they are cropped."""
+        return frame
+
+    def train_step(self, update: Update) -> Losses:
+        """Call ``update`` once or more, and return the losses to log."""
+        raise NotImplementedError
+
+    def predict(self, model: Model, degraded: Tensor, clean: Tensor) -> Sample:
+        """Apply ``model``, which is the trained one or its average, to a whole pair (C, H, W)."""
+        raise NotImplementedError
+
+    def check(self, channels: int, crop_size: int) -> None:
+        """Refuse data that the networks cannot take."""
+
+    def describe(self, report: Report, samples: Sequence[Sample]) -> dict[str, Any]:
+        """Add the task's own findings to the report, and return those that belong in ``result.json``."""
+        return {}
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(False)
+        for network in self.networks().values():
+            network.train(mode)
+        self.training = mode
+        return self

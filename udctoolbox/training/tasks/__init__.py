@@ -1,0 +1,1 @@
+"""The kinds of training, which differ only in their step."""

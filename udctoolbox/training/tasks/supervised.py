@@ -1,0 +1,51 @@
+"""Training a restorer on pairs."""
+
+from typing import Any
+
+from torch import Tensor
+
+from udctoolbox.component import Model
+from udctoolbox.errors import InputError
+from udctoolbox.inference.images import restore_frames
+from udctoolbox.losses.base import WeightedLosses
+from udctoolbox.registry import RESTORERS
+from udctoolbox.restorers.base import Restorer
+from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Task, Update
+
+
+@TASKS.register_module()
+class Supervised(Task):
+    """Minimises weighted losses between the restored and the clean crop."""
+
+    model: Restorer
+
+    def __init__(self, *, model: Any, losses: dict[str, Any]) -> None:
+        super().__init__()
+        self.model = RESTORERS.build(model)
+        self.criteria = WeightedLosses(losses)
+        if not self.criteria.losses:
+            raise InputError("task.losses is empty. Give at least one, such as dict(l1=dict(type='L1')).")
+
+    def prepare(self, frame: Tensor) -> Tensor:
+        return self.model.prepare(frame)
+
+    def train_step(self, update: Update) -> Losses:
+        return update("model", self.losses)
+
+    def losses(self, batch: Batch) -> Losses:
+        return self.criteria(self.model(batch.degraded), batch.clean)
+
+    def predict(self, model: Model, degraded: Tensor, clean: Tensor) -> Sample:
+        assert isinstance(model, Restorer)
+        return Sample(degraded, restore_frames(model, degraded[None])[0], clean, baseline=degraded)
+
+    def check(self, channels: int, crop_size: int) -> None:
+        check_restorer(self.model, channels, crop_size)
+
+
+def check_restorer(model: Restorer, channels: int, crop_size: int) -> None:
+    name = type(model).__name__
+    if channels != model.channels:
+        raise InputError(f"The images have {channels} channels, but {name} takes {model.channels}. Set its `channels`.")
+    if crop_size % model.multiple or crop_size < model.min_size:
+        raise InputError(f"For {name}, crop_size must be a multiple of {model.multiple} and at least {model.min_size}.")

@@ -1,0 +1,104 @@
+"""The folder that holds a run. Nothing in it depends on where it is, so it can be moved."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from udctoolbox import modelfile
+from udctoolbox.component import Model
+from udctoolbox.config import Config, dump_config
+from udctoolbox.data.images import is_hidden, natural_order
+from udctoolbox.errors import InputError
+from udctoolbox.files import PathLike, make_folder, write_text
+from udctoolbox.zoo.loading import MODEL_FILE
+
+DEFAULT_ROOT = Path("work_dirs")
+
+
+@dataclass
+class Recipe:
+    """What a run was started with."""
+
+    config: Config
+    overrides: dict[str, Any]
+    demo: bool
+    format: int = 1
+
+
+class WorkDir:
+    """The names of a run's files."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.model, self.config = self.path / MODEL_FILE, self.path / "config.py"
+        self.result, self.report = self.path / "result.json", self.path / "report.html"
+        self.checkpoints, self.logs = self.path / "checkpoints", self.path / "logs"
+        self.cache, self.demo_data = self.path / "cache", self.path / "demo_data"
+        self._recipe, self._sources = self.path / "run.json", self.path / "sources"
+
+    @classmethod
+    def create(cls, path: PathLike | None, name: str) -> "WorkDir":
+        """An empty folder: ``path``, or the first free one of ``work_dirs/NAME``, ``NAME-2``, ..."""
+        if path is not None:
+            if Path(path).is_dir() and any(not is_hidden(entry.name) for entry in Path(path).iterdir()):
+                raise InputError(f"{path} is not empty. Continue its run with --resume, or choose another --work-dir.")
+            return cls(make_folder(path))
+        root = make_folder(DEFAULT_ROOT)
+        for number in count(1):
+            try:
+                (folder := root / (name if number == 1 else f"{name}-{number}")).mkdir()
+                break
+            except FileExistsError:
+                continue
+        return cls(folder)
+
+    @classmethod
+    def existing(cls, path: PathLike | None, name: str) -> "WorkDir":
+        """``path``, or the latest run that ``create`` named after ``name``."""
+        if path is None:
+            runs = [run for run in DEFAULT_ROOT.glob("*") if run.name.removeprefix(f"{name}-").isdigit()]
+            path = max([DEFAULT_ROOT / name, *(run for run in runs if run.name.startswith(name))], key=natural_order)
+        if not cls(path)._recipe.is_file():
+            raise InputError(f"There is no run to resume in {path}. Name its folder with --work-dir.")
+        return cls(path)
+
+    def clear(self) -> None:
+        """Take back what a run that could not start has written."""
+        for folder in (self.cache, self.demo_data, self._sources, self.logs):
+            shutil.rmtree(folder, ignore_errors=True)
+        for file in (self._recipe, self.config):
+            file.unlink(missing_ok=True)
+        if not any(self.path.iterdir()) and self.path.resolve() != Path.cwd():
+            self.path.rmdir()
+
+    def read_recipe(self) -> Recipe:
+        try:
+            return Recipe(**json.loads(self._recipe.read_text("utf-8-sig")))
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{self._recipe} is damaged, so this run cannot be resumed.") from error
+
+    def write_recipe(self, recipe: Recipe) -> None:
+        write_text(self.config, dump_config(recipe.config))
+        write_text(self._recipe, json.dumps(asdict(recipe), indent=2))
+
+    def source(self, key: str) -> Path:
+        """The run's own copy of a model that its config loads, which keeps a resumed run on the same weights."""
+        return self._sources / f"{key}.safetensors"
+
+    def with_sources(self, config: Config) -> tuple[Config, dict[str, Model]]:
+        """The config with models in place of its ``dict(load=...)`` entries, and those models by key."""
+        sources: dict[str, Model] = {}
+        return map_sources(config, lambda key, _: sources.setdefault(key, modelfile.read(self.source(key)))), sources
+
+
+def map_sources(value: Any, replace: Callable[[str, dict[str, Any]], Any], key: str = "") -> Any:
+    """A config with each ``dict(load=...)`` replaced by a function of its dotted key and itself."""
+    if not isinstance(value, dict) or key == "demo":
+        return value
+    if "load" in value:
+        return replace(key, value)
+    return {name: map_sources(item, replace, f"{key}.{name}".lstrip(".")) for name, item in value.items()}

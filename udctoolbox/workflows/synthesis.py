@@ -1,0 +1,114 @@
+"""Writing a simulated dataset."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from udctoolbox.console import note, progress_bar
+from udctoolbox.data.images import Picture, to_pixels, write_picture
+from udctoolbox.data.pairs import fingerprint, listing
+from udctoolbox.devices import Device, pick_device
+from udctoolbox.errors import InputError
+from udctoolbox.files import PathLike, make_folder, write_text
+from udctoolbox.generators.base import Generator
+from udctoolbox.generators.simulation import Simulation
+from udctoolbox.threads import read_ahead
+from udctoolbox.zoo.loading import ModelLike, generator_from_config, is_generator_config, load_as
+
+DEFAULT_COUNT = 16
+_RECORD, _HALVES = "synthesis.json", ("LQ", "HQ")
+
+
+def synthesize(
+    generator: ModelLike,
+    clean_dir: PathLike | None = None,
+    *,
+    output: PathLike,
+    count: int | None = None,
+    seed: int = 0,
+    size: Sequence[int] | None = None,
+    input_space: str | None = None,
+    bits: int = 8,
+    overrides: Mapping[str, Any] | None = None,
+    device: Device = None,
+) -> list[str]:
+    """Write pairs to ``output/LQ`` and ``output/HQ``, in the generator's colour space, and return their names.
+
+    The default ``count`` is one pair a photo, or 16 procedural scenes. Photos are sRGB unless ``input_space`` says
+    otherwise. HDR generators write float .npy files. ``overrides`` changes a generator config, as ``--set`` does.
+    Pairs that exist are kept, so the same call continues after an interruption, and a higher ``count`` adds more.
+    """
+    if overrides:
+        if not is_generator_config(generator):
+            raise InputError("--set changes generator configs, not finished models.")
+        generator = generator_from_config(str(generator), overrides)
+    if (count is not None and count < 1) or bits not in (8, 16):
+        raise InputError("--count must be at least 1, and --bits 8 or 16.")
+    model = load_as(Generator, generator).to(pick_device(device)).eval()
+    simulation = Simulation(model, clean_dir, seed=seed, size=size, photo_space=input_space or "srgb")
+    photos = simulation.photos
+    hdr = model.info.input_range[1] > 1
+    suffix, dtype = (".npy", "float32") if hdr else (".png", f"uint{bits}")
+    folder = _claim(Path(output), simulation, dtype)
+    if photos and input_space is None:
+        note("Taking the photos to be sRGB; --input-space overrides that.")
+    if photos and simulation.size:
+        note(f"Photos are scaled and cut to frames of {simulation.size[1]}x{simulation.size[0]}.")
+
+    indices = range(count or len(photos) or DEFAULT_COUNT)
+    names = [f"{index:05d}" + (f"_{photos[index % len(photos)].stem}" if photos else "") for index in indices]
+    paths = [[folder / half / f"{name}{suffix}" for half in _HALVES] for name in names]
+    missing = [index for index in indices if not all(path.exists() for path in paths[index])]
+    failed: set[str] = set()
+
+    def read(index: int) -> tuple[int, Tensor | None]:
+        try:
+            return index, simulation.scene(index)
+        except InputError as error:
+            failed.add(str(error))
+            return index, None
+
+    def pairs() -> Iterator[tuple[int, Tensor, Tensor]]:
+        for index, clean in bar.track(read_ahead(read, missing), len(missing), description="Simulating"):
+            if clean is not None:
+                yield index, simulation.degrade(index, clean), clean
+
+    def write(pair: tuple[int, Tensor, Tensor]) -> None:
+        for path, image in zip(paths[pair[0]], pair[1:], strict=True):
+            write_picture(path, Picture(to_pixels(image, dtype)))
+
+    with progress_bar() as bar:
+        list(read_ahead(write, pairs()))
+    if failed:
+        raise InputError(f"The other pairs are in {folder}, but these photos cannot be used:{listing(list(failed))}")
+    return names
+
+
+def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
+    """Record what makes the folder's pairs, and refuse one that holds any others."""
+    model = simulation.generator
+    weights = [np.atleast_1d(tensor.cpu().numpy()) for tensor in model.state_dict().values()]
+    record = {
+        "format": 1,
+        "generator": {"config": model.config(), "weights": fingerprint(*weights)},
+        "space": model.info.input_space,
+        "seed": simulation.seed,
+        "size": simulation.size,
+        "depth": dtype,
+        "photos": [[path.name, path.stat().st_size] for path in simulation.photos],
+        "input space": simulation.photo_space,
+    }
+    text = json.dumps(record, indent=1)
+    if any(any((folder / half).glob("[!.]*")) for half in _HALVES):
+        try:
+            stored = json.loads((folder / _RECORD).read_text("utf-8-sig"))
+        except (FileNotFoundError, ValueError) as error:
+            raise InputError(f"{folder} already holds pairs from elsewhere. Choose another folder.") from error
+        if changed := [key for key, value in json.loads(text).items() if stored.get(key) != value]:
+            raise InputError(f"The pairs in {folder} differ in their {' and '.join(changed)}. Choose another folder.")
+    write_text(make_folder(folder) / _RECORD, text)
+    return folder
