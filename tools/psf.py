@@ -23,7 +23,9 @@ def psf(
     wavelengths_nm: Annotated[str, typer.Option(help="One for each channel.")] = "610,530,470",
     size: Annotated[int, typer.Option(help="The PSF's side in pixels.")] = 257,
     exposures: Annotated[str | None, typer.Option(help="Of the shots, as 1,8,64.", show_default="estimated")] = None,
-    input_space: Annotated[str | None, typer.Option(help="Of the shots: linear or srgb.", show_default="linear")] = None,
+    input_space: Annotated[
+        str | None, typer.Option(help="Of the shots: linear or srgb.", show_default="linear")
+    ] = None,
 ) -> None:
     """Compute a camera's point spread function from its display, or fuse a measured one."""
     from udctoolbox.workflows.psf import picture_path

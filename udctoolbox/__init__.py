@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 from udctoolbox.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from udctoolbox.workflows.psf import psf as psf
-    from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.evaluation.scoring import evaluate as evaluate
     from udctoolbox.inference.folders import restore_files as restore_files
     from udctoolbox.inference.images import restore as restore
+    from udctoolbox.modelfile import save as save
     from udctoolbox.registry import plugins as plugins
     from udctoolbox.training.launch import train as train
+    from udctoolbox.workflows.psf import psf as psf
+    from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.zoo.loading import load as load
-    from udctoolbox.modelfile import save as save
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {

@@ -23,6 +23,8 @@ class Component(nn.Module):
     """
 
     registry: ClassVar[ComponentRegistry]
+    example: ClassVar[Mapping[str, Any]] = {}
+    """The arguments of a small instance, for the checks in ``udctoolbox.testing``."""
     arguments: dict[str, Any]
     """What the constructor was given. One that builds sub-components or reads a file replaces those entries."""
 
@@ -69,6 +71,9 @@ class ModelInfo:
 
 class Model(Component):
     """A component that is stored in a file of its own: a restorer or a generator."""
+
+    frame_size: tuple[int, int] | None = None
+    """Height and width of the camera's frames, if the model depends on the position in them."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -13,7 +13,7 @@ class ChannelNorm(nn.LayerNorm):
 
 
 class WindowAttention(nn.Module):
-    """Swin's self-attention within windows (Liu et al. 2021), from the projection to q, k and v up to the heads' join."""
+    """Swin's self-attention within windows (Liu et al. 2021), without its output projection."""
 
     offsets: Tensor
 

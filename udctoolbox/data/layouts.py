@@ -80,7 +80,9 @@ def _walk(folder: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
             partner = name.removesuffix("display.mat") + "gt.mat"
             if partner in by_name:  # the challenge gave out some inputs without their ground truth
                 yield _describe(path, by_name[partner], (*names, name))
-    degraded, clean = ([by_name[n] for n in half if n in by_name and by_name[n].is_dir()] for half in (_DEGRADED, _CLEAN))
+    degraded, clean = (
+        [by_name[n] for n in half if n in by_name and by_name[n].is_dir()] for half in (_DEGRADED, _CLEAN)
+    )
     if degraded and clean:
         if len(degraded + clean) > 2:
             raise InputError(f"Keep one degraded and one clean folder of:{listing([str(p) for p in degraded + clean])}")

@@ -69,7 +69,9 @@ def read_pairs(pairs: Iterable[Pair]) -> Iterator[tuple[Pair, np.ndarray, np.nda
 
 def check_same_shape(label: str, pixels: np.ndarray, other_label: str, other: np.ndarray) -> None:
     if pixels.shape != other.shape:
-        sizes = [f"{width}x{height} with {channels} channels" for height, width, channels in (pixels.shape, other.shape)]
+        sizes = [
+            f"{width}x{height} with {channels} channels" for height, width, channels in (pixels.shape, other.shape)
+        ]
         raise InputError(f"{label} is {sizes[0]}, but {other_label} is {sizes[1]}. They must have the same size.")
 
 
@@ -125,7 +127,9 @@ def mat_sources(path: Path, content: bytes | None = None) -> dict[str, Source]:
 
 def match(degraded: Mapping[str, Source], clean: Mapping[str, Source], where: object, peak: float = 1.0) -> list[Pair]:
     """Pair images by name, in natural order. Any image without a partner is an error that lists them all."""
-    orphans = [half[name].label for half, other in ((degraded, clean), (clean, degraded)) for name in half.keys() - other]
+    orphans = [
+        half[name].label for half, other in ((degraded, clean), (clean, degraded)) for name in half.keys() - other
+    ]
     if orphans:
         raise InputError(f"These images have no partner of the same name; add it or remove them:{listing(orphans)}")
     if not degraded:

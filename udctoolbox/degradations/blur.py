@@ -25,7 +25,11 @@ class PSFBlur(Degradation):
 
     psf: Tensor
 
-    def __init__(self, *, psf: Any, border: Literal["mirror", "zeros"] = "mirror", margin_px: int | None = None) -> None:
+    example = dict(psf=dict(mask="stripes", size=17))
+
+    def __init__(
+        self, *, psf: Any, border: Literal["mirror", "zeros"] = "mirror", margin_px: int | None = None
+    ) -> None:
         super().__init__()
         self.register_buffer("psf", make_psf(psf))
         self.arguments["psf"] = {"shape": list(self.psf.shape)}  # a model file holds the values, not their source
@@ -41,7 +45,9 @@ class PSFBlur(Degradation):
         size = (height + 2 * top, width + 2 * left)
         if self.margin_px is None:
             size = (next_fast_len(size[0], real=True), next_fast_len(size[1], real=True))
-        ys, xs = (torch.arange(side, device=image.device) - offset for side, offset in zip(size, (top, left), strict=True))
+        ys, xs = (
+            torch.arange(side, device=image.device) - offset for side, offset in zip(size, (top, left), strict=True)
+        )
         if self.border == "zeros":
             scene = F.pad(image, (left, size[1] - width - left, top, size[0] - height - top))
         else:
@@ -63,7 +69,10 @@ class PSFBlur(Degradation):
         if self._cached is None or self._cached[0] != key:
             kernel = self.psf[row, column]
             # The centre goes to (0, 0), and whatever exceeds `size` wraps around.
-            ys, xs = ((torch.arange(n, device=kernel.device) - n // 2) % side for n, side in zip(kernel.shape[1:], size, strict=True))
+            ys, xs = (
+                (torch.arange(n, device=kernel.device) - n // 2) % side
+                for n, side in zip(kernel.shape[1:], size, strict=True)
+            )
             tall = kernel.new_zeros(len(kernel), size[0], kernel.shape[2]).index_add_(1, ys, kernel)
             self._cached = key, torch.fft.rfft2(kernel.new_zeros(len(kernel), *size).index_add_(2, xs, tall))
         return self._cached[1]

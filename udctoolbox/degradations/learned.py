@@ -54,6 +54,8 @@ class LearnedBrightness(Degradation):
 class LearnedBlur(Degradation):
     """MPGNet's blur: a residual network at quarter resolution with sub-pixel upsampling (Eq. 3)."""
 
+    example = dict(width=4, blocks=1)
+
     def __init__(self, *, channels: int = 3, width: int = 64, blocks: int = 9) -> None:
         super().__init__()
 
@@ -83,7 +85,7 @@ class LearnedBlur(Degradation):
 
 @DEGRADATIONS.register_module()
 class LearnedNoise(Degradation):
-    """MPGNet's noise: signal-independent, signal-dependent and quantisation noise, each shaped by a network (Eq. 4-8)."""
+    """MPGNet's noise: signal-independent, signal-dependent and quantisation noise (Eq. 4 to 8)."""
 
     def __init__(
         self,
@@ -98,7 +100,9 @@ class LearnedNoise(Degradation):
         self.width = width
 
         def shaper() -> nn.Module:  # its one 3x3 convolution reaches as far as demosaicing does
-            return Residual(_conv(width, width, 1), nn.ReLU(), _conv(width, width, 3), nn.ReLU(), _conv(width, width, 1))
+            return Residual(
+                _conv(width, width, 1), nn.ReLU(), _conv(width, width, 3), nn.ReLU(), _conv(width, width, 1)
+            )
 
         def encoder(outputs: int) -> nn.Module:
             return nn.Sequential(_conv(channels, width, 3), nn.ReLU(), _conv(width, outputs, 3))
@@ -106,7 +110,9 @@ class LearnedNoise(Degradation):
         self.independent = shaper() if independent else None
         self.dependent = nn.ModuleList([encoder(2 * width), shaper()]) if dependent else None
         self.to_colour = _conv(width, channels, 1) if independent or dependent else None
-        self.quantisation = nn.ModuleList([encoder(width), shaper(), _conv(width, channels, 1)]) if quantisation else None
+        self.quantisation = (
+            nn.ModuleList([encoder(width), shaper(), _conv(width, channels, 1)]) if quantisation else None
+        )
         _initialise(self)
         for last in (self.to_colour, self.quantisation and self.quantisation[-1]):
             if last is not None:
@@ -136,6 +142,8 @@ class LearnedNoise(Degradation):
 @DEGRADATIONS.register_module()
 class EndToEndUNet(Degradation):
     """The whole degradation as one U-Net of about MPGNet's size, which sees the image and Gaussian noise."""
+
+    example = dict(widths=(4, 8))
 
     def __init__(self, *, channels: int = 3, widths: Sequence[int] = (64, 128, 256, 512)) -> None:
         super().__init__()

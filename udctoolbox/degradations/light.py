@@ -49,7 +49,9 @@ class ExpandHighlights(Degradation):
 
 @DEGRADATIONS.register_module()
 class ChannelGain(Degradation):
-    """The display's transmission, for all channels or for each. ``jitter`` varies the exposure by image (log deviation)."""
+    """The display's transmission, for all channels or for each. ``jitter`` is the deviation of the log exposure."""
+
+    example = dict(gain=(0.5, 0.5, 0.3), jitter=0.1)
 
     def __init__(self, *, gain: float | Sequence[float], jitter: float = 0.0) -> None:
         super().__init__()

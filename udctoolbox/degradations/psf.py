@@ -34,10 +34,15 @@ def make_psf(source: Any) -> Tensor:
         raise InputError(f"{name} is cut short, or not a .npy array of numbers.") from error
     if array.ndim == 2:
         array = array[..., None]
-    if array.ndim not in (3, 5) or array.shape[-1] > 4 or not 0 < array.size <= MAX_VALUES or array.dtype.kind not in "fiub":
+    if (
+        array.ndim not in (3, 5)
+        or array.shape[-1] > 4
+        or not 0 < array.size <= MAX_VALUES
+        or array.dtype.kind not in "fiub"
+    ):
         raise InputError(
-            f"{name} holds {array.dtype} of shape {array.shape}. A PSF is (H, W), (H, W, C) or (rows, columns, H, W, C) "
-            f"real numbers, with at most 4 channels and {MAX_VALUES:,} values."
+            f"{name} holds {array.dtype} of shape {array.shape}. A PSF is (H, W), (H, W, C) or "
+            f"(rows, columns, H, W, C) real numbers, with at most 4 channels and {MAX_VALUES:,} values."
         )
     psf = torch.from_numpy(np.array(array, np.float64)).movedim(-1, -3)
     if not psf.isfinite().all():

@@ -19,6 +19,8 @@ Pattern = Literal["RGGB", "BGGR", "GRBG", "GBRG"]
 class ShotReadNoise(Degradation):
     """Gaussian noise of variance ``read_variance + shot_gain * signal``, in units of white (Zhou et al. 2021)."""
 
+    example = dict(read_variance=1e-5, shot_gain=1e-4)
+
     def __init__(self, *, read_variance: float | Sequence[float], shot_gain: float | Sequence[float]) -> None:
         super().__init__()
         if min(torch.tensor(read_variance).min(), torch.tensor(shot_gain).min()) < 0:

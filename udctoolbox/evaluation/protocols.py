@@ -45,4 +45,6 @@ class Scorer:
         """The scores of one image (C, H, W)."""
         if self.protocol.eight_bit:
             image, reference = (half.clamp(0, 1).mul_(255).round_().div_(255) for half in (image, reference))
-        return {name: metric.to(image.device)(image[None], reference[None]).item() for name, metric in self.metrics.items()}
+        return {
+            name: metric.to(image.device)(image[None], reference[None]).item() for name, metric in self.metrics.items()
+        }

@@ -41,7 +41,9 @@ def evaluate(
             scores = [scorer(to_tensor(pixels, device), reference) for pixels in (output, degraded)]
             images.append(ScoredImage(pair.name, fingerprint(degraded, clean), *scores))
 
-    result = make_result(opened.name, protocol, {"path": str(data), "split": found.split, "display": found.display}, images)
+    result = make_result(
+        opened.name, protocol, {"path": str(data), "split": found.split, "display": found.display}, images
+    )
     result["seen_in_training"] = [image.name for image in images if image.fingerprint in opened.training_data]
     if seen := len(result["seen_in_training"]):
         note(f"{opened.name} was trained on {seen} of these {len(images)} pairs, so its scores are too high.")

@@ -10,8 +10,6 @@ class Generator(Model):
     """Turns whole clean frames (N, C, H, W) into degraded ones, both in ``info.input_space``."""
 
     registry = GENERATORS
-    frame_size: tuple[int, int] | None = None
-    """Height and width of the camera's frames, if its model depends on the position in them."""
 
     def forward(self, clean: Tensor) -> Tensor:
         raise NotImplementedError

@@ -16,6 +16,8 @@ class Cascade(Generator):
     They are named so that a child config can replace one of them, or drop it by setting it to ``None``.
     """
 
+    example = dict(stages=dict(light=dict(type="ChannelGain", gain=0.5, jitter=0.1)))
+
     def __init__(self, *, stages: Mapping[str, Any], frame_size: tuple[int, int] | None = None) -> None:
         super().__init__()
         built = {name: DEGRADATIONS.build(stage) for name, stage in stages.items() if stage is not None}

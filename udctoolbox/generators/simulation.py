@@ -68,7 +68,7 @@ class Simulation:
 
     @torch.no_grad()
     def degrade(self, index: int, scene: Tensor) -> Tensor:
-        """The degraded half of pair ``index``, on the generator's device. It seeds torch, so threads may not call it."""
+        """The degraded half of pair ``index``, on the generator's device. It seeds torch: not for threads."""
         device = self.generator.device
         with seeded(self.seed, "degrade", index, device=device):
             return self.generator(scene.to(device)[None])[0]

@@ -46,7 +46,9 @@ def restore_files(
     if jobs:
         make_folder(output)
         if input_space is None:
-            note(f"Taking the input to be {restorer.info.input_space}, as the model's is; --input-space overrides that.")
+            note(
+                f"Taking the input to be {restorer.info.input_space}, as the model's is; --input-space overrides that."
+            )
 
     def read(source: Path) -> tuple[Path, Picture | None]:
         try:

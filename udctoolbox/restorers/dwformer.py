@@ -5,9 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
+from udctoolbox.blocks.layers import ChannelNorm, WindowAttention, start_near_zero
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
-from udctoolbox.blocks.layers import ChannelNorm, WindowAttention, start_near_zero
 
 Attention = Literal["aca", "se"] | None
 Mixer = Literal["depthwise", "swin"]
@@ -83,6 +83,8 @@ class DWFormer(Restorer):
 
     multiple = 4
     min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
+
+    example = dict(width=8, depths=(1, 1, 2, 1, 1))
 
     def __init__(
         self,

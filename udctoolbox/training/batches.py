@@ -117,7 +117,9 @@ class Batches:
 
         def window(height: int, width: int) -> tuple[slice, slice]:
             if min(height, width) < size:
-                raise InputError(f"Simulated frames are {width}x{height}, less than crop_size. Set simulate.frame_size.")
+                raise InputError(
+                    f"Simulated frames are {width}x{height}, less than crop_size. Set simulate.frame_size."
+                )
             # Even coordinates keep the Bayer phase, on which the noise of a demosaiced image depends.
             top, left = (2 * int(at * ((side - size) // 2 + 1)) for at, side in ((down, height), (across, width)))
             return slice(top, top + size), slice(left, left + size)

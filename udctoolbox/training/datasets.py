@@ -64,7 +64,9 @@ def load_splits(settings: Settings, cache: Path) -> Splits:
         raise InputError("Every training scene is in the validation data too. Give other pairs with --val.")
     for pair in train:
         if min(height := pair.shape[0], width := pair.shape[1]) < settings.crop_size:
-            raise InputError(f"Pair {pair.name} is {width}x{height}, less than crop_size. Lower it with --set crop_size=N.")
+            raise InputError(
+                f"Pair {pair.name} is {width}x{height}, less than crop_size. Lower it with --set crop_size=N."
+            )
     return Splits(train, val, notes)
 
 

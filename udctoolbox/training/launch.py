@@ -59,7 +59,13 @@ def train(
     ``restorer`` is the frozen one in MPGNet's loss; ``generator`` simulates training pairs, from ``photos`` if given.
     With ``nproc`` above 1, a script must call this under ``if __name__ == "__main__":``.
     """
-    options: dict[str, Any] = {"data.train": data, "data.val": val, "simulate.photos": photos, "steps": steps, "seed": seed}
+    options: dict[str, Any] = {
+        "data.train": data,
+        "data.val": val,
+        "simulate.photos": photos,
+        "steps": steps,
+        "seed": seed,
+    }
     for option, source in dict(restorer=restorer, generator=generator).items():
         options[f"{setup.SOURCE_OPTIONS[option]}.load"] = source
     changes = dict(overrides or {}) | {key: value for key, value in options.items() if value is not None}
@@ -86,7 +92,9 @@ def train(
     return Run(folder.path, folder.model, folder.report, result)
 
 
-def _join(plan: WorkDir | InputError | None, device: torch.device, local_rank: int, **group: Any) -> tuple[WorkDir, bool]:
+def _join(
+    plan: WorkDir | InputError | None, device: torch.device, local_rank: int, **group: Any
+) -> tuple[WorkDir, bool]:
     """Take part in a process group in which rank 0's ``plan`` counts."""
     if device.type == "cuda":
         torch.cuda.set_device(device := torch.device("cuda", local_rank))

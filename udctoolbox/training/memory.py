@@ -46,4 +46,6 @@ def fitting_batch(task: Task, batch: Batch, autocast: Callable[[], AbstractConte
     task.train_step(measure)
     for buffer, before in buffers:  # the probe must leave no trace in BatchNorm's statistics
         buffer.copy_(before)
-    return max(size for size in range(1, total + 1) if total % size == 0 and (size == 1 or size * most <= _USABLE * free))
+    return max(
+        size for size in range(1, total + 1) if total % size == 0 and (size == 1 or size * most <= _USABLE * free)
+    )

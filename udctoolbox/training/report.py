@@ -70,7 +70,9 @@ def caveats(result: Result, baseline: str) -> list[str]:
     """What a reader must know before trusting the scores."""
     texts = [SIMULATED] if result["dataset"]["simulated"] else []
     if seen := result["seen_in_training"]:
-        texts.append(f"A model that this run loaded had seen the validation pairs {', '.join(seen)}: scores are too high.")
+        texts.append(
+            f"A model that this run loaded had seen the validation pairs {', '.join(seen)}: scores are too high."
+        )
     if result["images"] and result["mean"]["psnr"] < result["input"]["psnr"]:
         texts.append(f"The model scores worse than {baseline}.")
     return texts

@@ -87,7 +87,10 @@ class Trainer(Runner):
         return logger
 
     def set_randomness(self, seed: int, diff_rank_seed: bool = False, deterministic: bool = False) -> None:
-        self._seed, self._deterministic = seed, deterministic  # each step seeds itself; the caller's state is left alone
+        self._seed, self._deterministic = (
+            seed,
+            deterministic,
+        )  # each step seeds itself; the caller's state is left alone
 
     def dump_config(self) -> None:
         """The work dir has the config already."""
@@ -127,7 +130,9 @@ class Trainer(Runner):
     def fit_hardware(self) -> None:
         """Choose the precision and the size of a pass. A resumed run keeps both, unless the hardware has changed."""
         state, settings = self.state, self.settings
-        hardware = f"{self.world_size} x {torch.cuda.get_device_name(self.device) if self.device.type == 'cuda' else 'CPU'}"
+        hardware = (
+            f"{self.world_size} x {torch.cuda.get_device_name(self.device) if self.device.type == 'cuda' else 'CPU'}"
+        )
         if state.hardware != hardware:
             state.hardware, state.precision = hardware, pick_precision(settings.precision, self.device)
             if settings.micro_batch is None:
@@ -152,7 +157,7 @@ class Trainer(Runner):
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.state.precision == "bf16")
 
     def set_modes(self) -> None:
-        """Training mode, with BatchNorm's statistics fixed in the last part of the run; its scale and shift learn on."""
+        """Training mode. In the run's last part BatchNorm's statistics are fixed; its scale and shift learn on."""
         self.task.train()
         for module in self.task.modules() if self._frozen_bn else ():
             if isinstance(module, nn.modules.batchnorm._BatchNorm):
@@ -197,7 +202,9 @@ class Trainer(Runner):
     def _update_average(self) -> None:
         if self.average is not None and self.settings.ema_decay:
             decay = min(self.settings.ema_decay, self.state.step / (self.state.step + 9))  # forgets the initial weights
-            old, new = ([t for t in m.state_dict().values() if t.is_floating_point()] for m in (self.average, self.task.model))
+            old, new = (
+                [t for t in m.state_dict().values() if t.is_floating_point()] for m in (self.average, self.task.model)
+            )
             torch._foreach_lerp_(old, new, 1 - decay)
 
 
@@ -230,7 +237,9 @@ class StepLoop(BaseLoop):
             seconds, unsaved, stopping = agreed.tolist()
             runner.state.seconds += seconds
             runner.stopping = bool(stopping)
-            runner.checkpoint_due = runner.stopping or runner.progress == 1 or unsaved >= 60 * settings.checkpoint_minutes
+            runner.checkpoint_due = (
+                runner.stopping or runner.progress == 1 or unsaved >= 60 * settings.checkpoint_minutes
+            )
             runner.call_hook("after_train_iter", batch_idx=self.iter, data_batch=None, outputs=losses)
             saved = time.monotonic() if runner.checkpoint_due else saved
         runner.call_hook("after_train")

@@ -51,7 +51,9 @@ def build(config: Config, sources: Mapping[str, Model]) -> Parts:
     settings = parse(config)
     for key, source in sources.items():
         if (space := source.info.input_space) != settings.data.space:
-            raise InputError(f"{key} works on {space} images, but data.space is {settings.data.space}. They must match.")
+            raise InputError(
+                f"{key} works on {space} images, but data.space is {settings.data.space}. They must match."
+            )
     with seeded(settings.seed, "weights"):
         task: Task = TASKS.build(settings.task, model=settings.model)
         simulation = None
@@ -222,6 +224,8 @@ def _check_mmengine_types(settings: Settings) -> None:
             if (kind := entry.get("type")) not in registry.module_dict:
                 raise unknown(what, kind, registry.module_dict)
             given = {key: value for key, value in entry.items() if key not in ("type", "priority")}
-            check_arguments(registry.module_dict[kind], given | ({"save_dir": ""} if registry is VISBACKENDS else {}), kind)
+            check_arguments(
+                registry.module_dict[kind], given | ({"save_dir": ""} if registry is VISBACKENDS else {}), kind
+            )
             if kind == "TensorboardVisBackend" and not find_spec("tensorboard"):
                 raise InputError("TensorBoard is not installed. Run: pip install tensorboard")

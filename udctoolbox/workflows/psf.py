@@ -43,7 +43,9 @@ def psf(
             raise InputError(f"{path} holds no shots of a point source.")
         if input_space is None:
             note("Taking the shots to be linear; --input-space overrides that.")
-        array = fuse_brackets([convert(read_image(f), input_space or "linear", "linear") for f in files], exposures, size)
+        array = fuse_brackets(
+            [convert(read_image(f), input_space or "linear", "linear") for f in files], exposures, size
+        )
     elif path.suffix.lower() == ".npy":
         array = make_psf(path).movedim(2, -1).squeeze((0, 1)).numpy()
     else:

@@ -47,7 +47,9 @@ class Adversarial(Task):
         self.model = GENERATORS.build(model)
         self.restorer: Restorer | None = None if restorer is None else RESTORERS.build(restorer)
         if self.restorer is not None and type(self.restorer).prepare is not Restorer.prepare:
-            raise InputError(f"{type(self.restorer).__name__} needs whole frames, but this loss sees crops. Use a DWFormer.")
+            raise InputError(
+                f"{type(self.restorer).__name__} needs whole frames, but this loss sees crops. Use a DWFormer."
+            )
         self.discriminator = DISCRIMINATORS.build(discriminator) if adversarial_weight else None
         self.discriminator_optimizer, self.discriminator_steps = discriminator_optimizer, discriminator_steps
         self.adversarial_weight, self.supervised_weight = adversarial_weight, supervised_weight
