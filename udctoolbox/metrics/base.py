@@ -1,5 +1,8 @@
 """The interface of a metric."""
 
+from collections.abc import Sequence
+
+import torch
 from torch import Tensor
 
 from udctoolbox.component import Component
@@ -7,10 +10,19 @@ from udctoolbox.registry import METRICS
 
 
 class Metric(Component):
-    """Scores each image of a batch (N, C, H, W) against its reference, and returns (N,)."""
+    """Scores each image of a batch (N, C, H, W) against its reference, and returns (N,).
+
+    NaN says that the score does not apply to that reference; the image then has no part in the mean.
+    """
 
     registry = METRICS
     higher_is_better: bool = True
+    key: str | None = None
+    """The score's name in results; by default the registered name in lower case."""
 
     def forward(self, image: Tensor, reference: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def against(self, images: Sequence[Tensor], reference: Tensor) -> Tensor:
+        """The scores of several images (C, H, W) of one reference. Override it if they can share work."""
+        return torch.cat([self(image[None], reference[None]) for image in images])
