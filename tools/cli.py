@@ -6,7 +6,7 @@ import typer
 
 from udctoolbox.console import note
 from udctoolbox.errors import DivergedError, InputError
-from udctoolbox.tools import evaluate, plugins, psf, restore, synthesize, train
+from udctoolbox.tools import bench, distill, evaluate, plugins, psf, restore, synthesize, train, zoo
 
 app = typer.Typer(
     help="Calibrate, simulate and restore under-display cameras.",
@@ -16,10 +16,13 @@ app = typer.Typer(
     rich_markup_mode="markdown",
 )
 app.command()(train.train)
+app.command()(distill.distill)
 app.command()(restore.restore)
 app.command()(evaluate.evaluate)
 app.command()(synthesize.synthesize)
 app.command()(psf.psf)
+app.command()(bench.bench)
+app.add_typer(zoo.app, name="zoo")
 app.command()(plugins.plugins)
 
 

@@ -7,10 +7,12 @@ from udctoolbox.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from udctoolbox.evaluation.scoring import evaluate as evaluate
+    from udctoolbox.inference.cost import measure as measure
     from udctoolbox.inference.folders import restore_files as restore_files
     from udctoolbox.inference.images import restore as restore
     from udctoolbox.modelfile import save as save
     from udctoolbox.registry import plugins as plugins
+    from udctoolbox.training.launch import distill as distill
     from udctoolbox.training.launch import train as train
     from udctoolbox.workflows.psf import psf as psf
     from udctoolbox.workflows.synthesis import synthesize as synthesize
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {
+    "measure": "inference.cost",
     "psf": "workflows.psf",
     "synthesize": "workflows.synthesis",
     "evaluate": "evaluation.scoring",
@@ -25,6 +28,7 @@ _HOMES = {
     "restore": "inference.images",
     "plugins": "registry",
     "train": "training.launch",
+    "distill": "training.launch",
     "load": "zoo.loading",
     "save": "modelfile",
 }

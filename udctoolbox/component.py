@@ -1,7 +1,8 @@
 """Modules that can describe themselves, which is what lets a model file stand alone."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
@@ -63,6 +64,8 @@ class ModelInfo:
     input_space: Space = "linear"
     """The colour space of the model's input and output."""
     input_range: tuple[float, float] = (0.0, 1.0)
+    encoding: str = "unit"
+    """How float images are scaled or tone-mapped into ``input_range``, and back: a key of ``data.encodings``."""
     training_data: list[str] = field(default_factory=list)
     """Fingerprints of the real pairs that the weights have seen."""
     licence: str = "unspecified"
@@ -83,3 +86,16 @@ class Model(Component):
     def device(self) -> torch.device:
         """Where the weights are."""
         return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Eval mode, after which each submodule gets its own mode back."""
+    training = [child for child in module.modules() if child.training]
+    for child in training:
+        child.training = False
+    try:
+        yield
+    finally:
+        for child in training:
+            child.training = True

@@ -67,7 +67,7 @@ class ComponentRegistry(Registry):
         """Every registered name, built-in or from a plugin."""
         if self.package:
             _import_modules(self.package)
-        _load_plugins()
+        load_plugins()
         return sorted(self.module_dict)
 
     def get(self, key: str) -> Any:
@@ -109,7 +109,8 @@ def _plugin_entry_points() -> list[Any]:
     return list(entry_points(group=PLUGIN_GROUP))
 
 
-def _load_plugins() -> None:
+def load_plugins() -> None:
+    """Import every installed plugin, once. One that fails is reported and skipped."""
     pending = _plugin_entry_points()
     while pending:  # taken off the list first, because a plugin may look components up while it loads
         entry = pending.pop(0)
@@ -123,7 +124,7 @@ def _load_plugins() -> None:
 GENERATORS = ComponentRegistry("generator", "udctoolbox.generators")
 DEGRADATIONS = ComponentRegistry("degradation", "udctoolbox.degradations")
 RESTORERS = ComponentRegistry("restorer", "udctoolbox.restorers")
-ADAPTERS = ComponentRegistry("adapter")
+ADAPTERS = ComponentRegistry("adapter", "udctoolbox.distillation")
 SAMPLERS = ComponentRegistry("sampler")
 LOSSES = ComponentRegistry("loss", "udctoolbox.losses")
 METRICS = ComponentRegistry("metric", "udctoolbox.metrics")

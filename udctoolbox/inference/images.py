@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udctoolbox.component import evaluating
 from udctoolbox.data.colour import convert
 from udctoolbox.data.images import check_values, to_pixels, to_tensor
 from udctoolbox.devices import Device, pick_device, seeded
@@ -66,13 +67,8 @@ def restore_pixels(
 
 def restore_frames(restorer: Restorer, frames: Tensor) -> Tensor:
     """Run a restorer in eval mode on (N, C, H, W) in its own colour space, and clip the result to its range."""
-    modes = {module: module.training for module in restorer.modules()}
-    try:
-        with torch.no_grad(), seeded("restore", device=frames.device):
-            restored = restorer.eval().restore(frames.contiguous(memory_format=torch.channels_last))
-    finally:
-        for module, training in modes.items():
-            module.training = training
+    with torch.no_grad(), evaluating(restorer), seeded("restore", device=frames.device):
+        restored = restorer.restore(frames.contiguous(memory_format=torch.channels_last))
     if not restored.sum().isfinite():
         raise FloatingPointError(f"{type(restorer).__name__} produced NaN or infinite values.")
     return restored.clamp(*restorer.info.input_range)

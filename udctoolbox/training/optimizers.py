@@ -41,12 +41,3 @@ def learning_rate_share(schedule: Schedule, progress: float, one_step: float) ->
     """The learning rate over the initial one: a linear warm-up times a cosine."""
     warm = min(1.0, (progress + one_step) / schedule.warmup) if schedule.warmup else 1.0
     return warm * (schedule.final_lr + (1 - schedule.final_lr) * (1 + math.cos(math.pi * progress)) / 2)
-
-
-def pick_precision(precision: str, device: torch.device) -> str:
-    """For ``"auto"``, bfloat16 where the hardware computes in it; emulating it is slower than float32."""
-    if precision != "auto":
-        return precision
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"

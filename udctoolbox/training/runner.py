@@ -17,10 +17,10 @@ from mmengine.runner import BaseLoop, Runner
 from torch import nn
 
 from udctoolbox.component import Model
-from udctoolbox.devices import seeded
+from udctoolbox.devices import computes_in_bf16, device_name, seeded
 from udctoolbox.training.batches import Batches
 from udctoolbox.training.memory import fitting_batch, free_bytes
-from udctoolbox.training.optimizers import build_optimizers, learning_rate_share, pick_precision
+from udctoolbox.training.optimizers import build_optimizers, learning_rate_share
 from udctoolbox.training.settings import Settings
 from udctoolbox.training.task import Batch, Losses, Task
 from udctoolbox.training.workdir import WorkDir
@@ -130,11 +130,10 @@ class Trainer(Runner):
     def fit_hardware(self) -> None:
         """Choose the precision and the size of a pass. A resumed run keeps both, unless the hardware has changed."""
         state, settings = self.state, self.settings
-        hardware = (
-            f"{self.world_size} x {torch.cuda.get_device_name(self.device) if self.device.type == 'cuda' else 'CPU'}"
-        )
+        hardware = f"{self.world_size} x " * (self.world_size > 1) + device_name(self.device)
         if state.hardware != hardware:
-            state.hardware, state.precision = hardware, pick_precision(settings.precision, self.device)
+            best = "bf16" if computes_in_bf16(self.device) else "fp32"
+            state.hardware, state.precision = hardware, best if settings.precision == "auto" else settings.precision
             if settings.micro_batch is None:
                 free = free_bytes(self.device) // (self.world_size if self.device.type == "cpu" else 1)
                 with seeded("probe", device=self.device):

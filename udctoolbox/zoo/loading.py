@@ -10,6 +10,8 @@ from udctoolbox.config import bundled_configs, load_config, override
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.files import PathLike
 from udctoolbox.registry import GENERATORS, check_arguments
+from udctoolbox.zoo.download import pull
+from udctoolbox.zoo.index import cards
 
 MODEL_FILE = "model.safetensors"
 ModelLike = Model | PathLike
@@ -27,11 +29,13 @@ def load(source: ModelLike) -> Model:
         return generator_from_config(source)
     if path.is_file():
         return modelfile.read(path)
+    if str(source) in (named := cards()):
+        return modelfile.read(pull(str(source)))
     if path.is_dir():
         raise InputError(f"{path} holds no {MODEL_FILE}. If its training was interrupted, finish it with --resume.")
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"There is no model file {path}.")
-    raise unknown("model", str(source), generator_configs())
+    raise unknown("model", str(source), [*named, *generator_configs()])
 
 
 def load_as(kind: type[M], source: ModelLike) -> M:

@@ -1,0 +1,100 @@
+"""What running a restorer costs."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from statistics import median
+
+import psutil
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from udctoolbox.blocks.padding import pad_to_multiple
+from udctoolbox.component import evaluating
+from udctoolbox.data.images import MAX_PIXELS
+from udctoolbox.devices import Device, device_name, seeded
+from udctoolbox.errors import InputError
+from udctoolbox.inference.images import ready, restore_frames
+from udctoolbox.restorers.base import Restorer
+from udctoolbox.zoo.loading import ModelLike
+
+MACS_SIZE = 256
+DEFAULT_SIZE = (1024, 2048)
+_SECONDS = 2.0  # frames are timed for this long, and at least once
+
+
+@dataclass(frozen=True)
+class Cost:
+    """A restorer's size, work, time and memory."""
+
+    parameters: int
+    macs: int
+    """Multiply-accumulates of the network's convolutions and matrix products, for one 256x256 image."""
+    latency_ms: float
+    """For one frame of ``size`` that is on the device already, ``prepare`` included."""
+    peak_memory_mb: float
+    """Of the whole process on a CPU; of torch's tensors on a GPU."""
+    size: tuple[int, int]
+    device: str
+
+
+def measure(model: ModelLike, size: tuple[int, int] | None = None, device: Device = None) -> Cost:
+    """Run a restorer as ``restore`` would, on a frame of ``size``: by default its camera's, or 1024x2048."""
+    restorer = ready(model, device)
+    size = size or restorer.frame_size or DEFAULT_SIZE
+    if not (min(size) > 0 and size[0] * size[1] <= MAX_PIXELS):
+        raise InputError(f"A frame must have 1 to {MAX_PIXELS:,} pixels, not {size[1]}x{size[0]}.")
+    with seeded("cost"):
+        frame = torch.rand(1, *size, restorer.channels).permute(0, 3, 1, 2).to(restorer.device)
+    with _peak_memory(restorer.device) as peak:
+        times = [_timed(restorer, frame)]
+        if times[0] < _SECONDS or frame.is_cuda:  # a quick first run is mostly warming up
+            times = [_timed(restorer, frame)]
+        while sum(times) < _SECONDS and len(times) < 30:
+            times.append(_timed(restorer, frame))
+    counts = count_parameters(restorer), count_macs(restorer)
+    return Cost(*counts, 1e3 * median(times), peak() / 1e6, (size[0], size[1]), device_name(restorer.device))
+
+
+def count_parameters(restorer: Restorer) -> int:
+    return sum(parameter.numel() for parameter in restorer.parameters())
+
+
+@torch.no_grad()
+def count_macs(restorer: Restorer) -> int:
+    """See ``Cost.macs``. Attention is counted; ``prepare`` and element-wise work are not."""
+    size = restorer.frame_size or (MACS_SIZE, MACS_SIZE)
+    prepared = restorer.prepare(torch.zeros(1, restorer.channels, *size, device=restorer.device))
+    crop = pad_to_multiple(prepared.new_zeros(1, prepared.shape[1], MACS_SIZE, MACS_SIZE), restorer.multiple)
+    with evaluating(restorer), FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        restorer(crop)
+    return counter.get_total_flops() // 2
+
+
+def _timed(restorer: Restorer, frame: torch.Tensor) -> float:
+    started = time.perf_counter()
+    restore_frames(restorer, frame)[0, 0, 0, 0].item()  # reading a value waits for a GPU
+    return time.perf_counter() - started
+
+
+@contextmanager
+def _peak_memory(device: torch.device) -> Iterator[Callable[[], int]]:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        yield lambda: torch.cuda.max_memory_allocated(device)
+        return
+    process, done = psutil.Process(), threading.Event()
+    readings = [process.memory_info().rss]
+
+    def watch() -> None:
+        while not done.wait(0.01):
+            readings.append(process.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield lambda: max(readings)
+    finally:
+        done.set()
