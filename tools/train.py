@@ -1,7 +1,8 @@
 """``udctool train``."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,6 +18,7 @@ def train(
     config: Annotated[str, typer.Argument(help="A config file, or the name of a bundled one.")],
     data: Annotated[Path | None, typer.Option(help="A folder of pairs.", show_default="the config's")] = None,
     val: Annotated[str | None, typer.Option(help="A folder of validation pairs, or 'none'.")] = None,
+    teacher: Annotated[str | None, typer.Option(help="The frozen restorer that a student learns from.")] = None,
     restorer: Annotated[str | None, typer.Option(help="The frozen restorer in MPGNet's loss.")] = None,
     generator: Annotated[str | None, typer.Option(help="A generator that simulates pairs during training.")] = None,
     photos: Annotated[Path | None, typer.Option(help="Clean photos for it.", show_default="procedural scenes")] = None,
@@ -30,23 +32,13 @@ def train(
     device: Device = None,
 ) -> None:
     """Train a restorer or a generator."""
+    launch(udctoolbox.train, **locals())
+
+
+def launch(function: Callable[..., Any], assignments: list[str] | None, **options: Any) -> None:
+    """Call ``train`` or ``distill`` with a command's options, and say where the results are."""
     overrides = parse_overrides(assignments or [])
-    run = udctoolbox.train(
-        config,
-        data=data,
-        val=val,
-        restorer=restorer,
-        generator=generator,
-        photos=photos,
-        demo=demo,
-        steps=steps,
-        work_dir=work_dir,
-        seed=seed,
-        resume=resume,
-        nproc=nproc,
-        overrides=overrides,
-        device=device,
-    )
+    run = function(overrides=overrides, **options)
     if run.result is None:
         raise typer.Exit(0 if "stop_after" in overrides else INTERRUPTED)
     if not console.quiet:

@@ -124,10 +124,27 @@ def _check_metric(metric: Any) -> None:
     assert ((scores > metric(far, target)) == metric.higher_is_better).all(), "`higher_is_better` is wrong"
 
 
+def _check_adapter(adapter: Any) -> None:
+    """It changes the student's features or charges a loss; either way gradients reach them, and no input changes."""
+    widths = (adapter.arguments[f"{role}_width"] for role in ("student", "teacher"))
+    student, teacher = (_images(32, 40, channels=width) for width in widths)
+    originals = student.clone(), teacher.clone()
+    features, losses = adapter.inject(student.requires_grad_(), teacher), adapter.losses(student, teacher)
+    assert features.shape == student.shape, "`inject` must keep the shape of the student's features"
+    assert all(loss.ndim == 0 for loss in losses.values()), "a loss is a scalar"
+    assert losses or not torch.equal(features, student), "the adapter does nothing"
+    assert all(map(torch.equal, (student, teacher), originals)), "an input was changed in place"
+    for result in (features.sum(), *losses.values()):
+        (gradient,) = torch.autograd.grad(result, student, retain_graph=True)
+        assert gradient.isfinite().all() and gradient.any(), "no gradient reaches the student"
+    assert_close(adapter.inject(student[:1], teacher[:1]), features[:1], msg="an image depends on its batch")
+
+
 _CONTRACTS: dict[str, Callable[[Any], None]] = {
     "restorer": _check_restorer,
     "generator": _check_generator,
     "degradation": _check_degradation,
+    "adapter": _check_adapter,
     "loss": _check_loss,
     "metric": _check_metric,
 }

@@ -25,7 +25,7 @@ class WeightedLosses(nn.Module):
     def __init__(self, losses: Mapping[str, Any]) -> None:
         super().__init__()
         self.weights: dict[str, float] = {}
-        self.losses = nn.ModuleDict()
+        self.losses = nn.ModuleList()  # a ModuleDict refuses names such as `half`, or with a dot
         for name, config in losses.items():
             if config is None:
                 continue
@@ -33,7 +33,10 @@ class WeightedLosses(nn.Module):
                 raise InputError(f"Losses go by name, as in dict(l1=dict(type='L1')), but {name!r} is {config!r}.")
             arguments = dict(config)
             self.weights[name] = arguments.pop("weight", 1.0)
-            self.losses[name] = LOSSES.build(arguments)
+            if not isinstance(self.weights[name], int | float):
+                raise InputError(f"The weight of the loss {name!r} must be a number, not {self.weights[name]!r}.")
+            self.losses.append(LOSSES.build(arguments))
 
     def forward(self, output: Tensor, target: Tensor) -> dict[str, Tensor]:
-        return {name: self.weights[name] * loss(output.float(), target) for name, loss in self.losses.items()}
+        terms = zip(self.weights.items(), self.losses, strict=True)
+        return {name: weight * loss(output.float(), target) for (name, weight), loss in terms}
