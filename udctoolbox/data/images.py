@@ -133,7 +133,8 @@ def check_values(pixels: np.ndarray, name: object, peak: float = 1.0) -> None:
 
 def to_tensor(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     """Pixels (..., H, W, C) as a float32 tensor (..., C, H, W) in which 1.0 is white."""
-    tensor = torch.from_numpy(np.require(pixels, requirements="CWE")).to(device, non_blocking=True).movedim(-1, -3)
+    flat = torch.from_numpy(np.require(pixels, requirements="CWE").reshape(-1))  # a side of 1 may have any stride
+    tensor = flat.view(pixels.shape).to(device, non_blocking=True).movedim(-1, -3)
     return tensor.float().div_(_WHITE[pixels.dtype]) if pixels.dtype in _WHITE else tensor.to(torch.float32, copy=True)
 
 

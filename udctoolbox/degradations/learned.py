@@ -45,9 +45,9 @@ class LearnedBrightness(Degradation):
         nn.init.constant_(last.bias, torch.tensor(initial_gain).logit().item())
 
     def forward(self, image: Tensor) -> Tensor:
-        pooled = self.features(image).mean((2, 3), dtype=torch.float32)
-        with torch.autocast(image.device.type, enabled=False):  # a gain in bfloat16 would be off by a level in 256
-            return image * self.mlp(pooled).sigmoid()[..., None, None]
+        # In bfloat16 the gain would be off by a level in 256, and oneDNN's strided gradients on a 1x1 map are garbage.
+        with torch.autocast(image.device.type, enabled=False):
+            return image * self.mlp(self.features(image).mean((2, 3))).sigmoid()[..., None, None]
 
 
 @DEGRADATIONS.register_module()

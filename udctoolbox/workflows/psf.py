@@ -75,7 +75,7 @@ def _draw(kernel: Tensor, path: Path) -> None:
     figure, (picture, *curves) = new_figure(3, height=4)
     channels, height, width = kernel.shape
     extent = (-(width // 2) - 0.5, width - width // 2 - 0.5, height - height // 2 - 0.5, -(height // 2) - 0.5)
-    picture.imshow(log_view(kernel).permute(1, 2, 0).clamp(0, 1), extent=extent)
+    picture.imshow(log_view(kernel).permute(1, 2, 0).clamp(0, 1).numpy(), extent=extent)
     for share, style in ((0.5, "-"), (0.9, "--")):
         radius = energy_radius(kernel, share)
         label = f"{share:.0%} of the light within {radius:.0f} px"

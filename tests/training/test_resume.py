@@ -1,0 +1,117 @@
+import json
+import shlex
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import udctoolbox
+from udctoolbox import InputError
+from udctoolbox.config import dump_config
+
+EXTRAS = dict(
+    ema_decay=0.9,
+    clip_grad_norm=0.5,
+    simulate=dict(generator=dict(load="sgm_toled"), frame_size=(32, 32), pool=3, refresh=4),
+)
+
+
+def same_weights(first, second):
+    a, b = (load_file(Path(folder) / "model.safetensors") for folder in (first, second))
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def wait_for_checkpoint(process, folder):
+    while not any(Path(folder).glob("checkpoints/step_*.pt")):
+        assert process.poll() is None, process.communicate()
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("stop", [10, 17])
+def test_a_moved_run_resumes_bit_for_bit(tiny_config, stop):
+    config = tiny_config | EXTRAS
+    whole = udctoolbox.train(config, work_dir="whole")
+    assert udctoolbox.train(config, work_dir="first", overrides={"stop_after": stop}).result is None
+    Path("first").rename("moved")
+    resumed = udctoolbox.train("moved/config.py", resume=True)
+    assert same_weights("whole", "moved") and resumed.result["images"] == whole.result["images"]
+
+
+def test_the_seed_matters(tiny_config):
+    runs = [udctoolbox.train(tiny_config, steps=1, seed=seed).work_dir for seed in (0, 1)]
+    assert not same_weights(*runs)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_a_killed_or_interrupted_run_resumes_bit_for_bit(tiny_config, spawn, udctool, number):
+    Path("tiny.py").write_text(dump_config(tiny_config | dict(steps=40)))
+    process = spawn("train", "tiny.py", "--work-dir", "my run", "--set", "checkpoint_minutes=0")
+    wait_for_checkpoint(process, "my run")
+    process.send_signal(number)
+    said = process.communicate()[1]
+    assert not Path("my run/model.safetensors").exists()
+    command = ["train", "tiny.py", "--work-dir", "my run", "--resume"]
+    if number == signal.SIGINT:
+        assert process.returncode == 130
+        command = shlex.split(said.partition("To continue: udctool ")[2])
+    code, _, said = udctool(*command, "--set", "checkpoint_minutes=5")
+    assert code == 0 and "Resuming at step" in said
+    assert same_weights(udctoolbox.train("tiny.py").work_dir, "my run")
+
+
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny_config):
+    udctoolbox.train(tiny_config, steps=6, work_dir="whole")
+    udctoolbox.train(tiny_config, steps=6, work_dir="run", overrides={"stop_after": 4, "checkpoint_minutes": 0})
+    assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["step_3.pt", "step_4.pt"]
+    Path("run/checkpoints/step_4.pt").write_bytes(b"cut")
+    udctoolbox.train(tiny_config, work_dir="run", resume=True)
+    assert same_weights("whole", "run")
+
+
+def test_resume_refuses_another_run_and_follows_moved_data(tiny_config, pairs, make_pairs):
+    udctoolbox.train(tiny_config, data=shutil.copytree(pairs, "here"), steps=4, overrides={"stop_after": 2})
+    with pytest.raises(InputError, match=r"optimizer\.lr=0\.002, not 0\.5"):
+        udctoolbox.train(tiny_config, resume=True, overrides={"optimizer.lr": 0.5})
+    with pytest.raises(InputError, match="not those"):
+        udctoolbox.train(tiny_config, resume=True, data=make_pairs("other", first=50))
+    Path("here").rename("there")
+    assert udctoolbox.train(tiny_config, resume=True, data="there").result["training"]["steps"] == 4
+
+
+HOOK = """
+import torch
+from mmengine.hooks import Hook
+from mmengine.registry import HOOKS
+
+@HOOKS.register_module()
+class SaveEachRank(Hook):
+    priority = "LOWEST"
+
+    def after_train(self, runner):
+        torch.save(runner.task.state_dict(), f"rank{runner.rank}.pt")
+"""
+
+
+def test_two_ranks_agree_count_each_image_once_and_resume(tiny_config, make_pairs, spawn):
+    Path("each_rank.py").write_text(HOOK)
+    hooks = dict(custom_imports=["each_rank"], custom_hooks=[dict(type="SaveEachRank")])
+    Path("tiny.py").write_text(dump_config(tiny_config | EXTRAS | hooks | dict(steps=8)))
+    options = ("train", "tiny.py", "--val", make_pairs("val", 3, first=20), "--work-dir")
+    torchrun = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1")
+    torchrun += ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0")
+    for process in (
+        lambda: spawn(*options, "parts", "--nproc", 2, "--set", "stop_after=3"),
+        lambda: spawn(*options, "parts", "--nproc", 2, "--resume"),
+        lambda: spawn(*options, "whole", launcher=torchrun),
+    ):
+        said = (started := process()).communicate()[1]
+        assert started.returncode == 0, said
+    torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), rtol=0, atol=0)
+    assert same_weights("parts", "whole")
+    result, scored = json.loads(Path("whole/result.json").read_text()), udctoolbox.evaluate("whole", "val")
+    assert [image["name"] for image in result["images"]] == ["20", "21", "22"]
+    assert result["mean"] == pytest.approx(scored["mean"], abs=1e-4)

@@ -1,0 +1,130 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import udctoolbox
+from udctoolbox.config import dump_config
+from udctoolbox.data.images import Picture, read_picture, write_picture
+from udctoolbox.training import runner
+from udctoolbox.training.checkpoints import load_checkpoint
+from udctoolbox.training.optimizers import learning_rate_share
+from udctoolbox.training.settings import Schedule
+
+
+@pytest.fixture
+def config_file(tiny_config):
+    Path("tiny.py").write_text(dump_config(tiny_config))
+    return "tiny.py"
+
+
+def test_a_run_learns_and_leaves_its_files(udctool, config_file, pairs):
+    tensorboard = "vis_backends=[{'type': 'TensorboardVisBackend'}]"
+    code, out, said = udctool("train", config_file, "--steps", 80, "--set", tensorboard, "--set", "description=<b>")
+    folder = Path("work_dirs/tiny")
+    assert code == 0 and str(folder / "report.html") in out and "held out: 4" in said and "will take about" in said
+    result = json.loads((folder / "result.json").read_text())
+    assert result["mean"]["psnr"] > result["input"]["psnr"] + 3
+    scored = udctoolbox.evaluate(folder, pairs)
+    assert scored["images"][4]["psnr"] == pytest.approx(result["mean"]["psnr"], abs=1e-4)
+    assert scored["seen_in_training"] == ["0", "1", "2", "3"]
+    assert "&lt;b&gt;" in (folder / "report.html").read_text() and not (folder / "cache").exists()
+    events = EventAccumulator(str(next(folder.rglob("events.out*")))).Reload()
+    assert [event.step for event in events.Scalars("val/psnr")] == [40, 80]
+
+
+def test_a_new_run_never_overwrites_an_old_one(udctool, config_file):
+    assert [udctool("train", config_file, "--steps", 1).code for _ in range(2)] == [0, 0]
+    assert sorted(path.name for path in Path("work_dirs").iterdir()) == ["tiny", "tiny-2"]
+    code, _, error = udctool("train", config_file, "--work-dir", "work_dirs/tiny")
+    assert code == 2 and "--resume" in error
+
+
+@pytest.mark.parametrize(
+    ("assignment", "message"),
+    [
+        ("ema_decayy=0.9", "Did you mean 'ema_decay'"),
+        ("model.type=DWFromer", "Did you mean 'DWFormer'"),
+        ("model.widht=8", "Did you mean 'width'"),
+        ("optimizer.lrr=1", "Did you mean 'lr'"),
+        ("optimizer.lr=-1", "learning rate"),
+        ("task.losses.l1.type=os.getcwd", "Unknown loss"),
+        ("data.trian=x", "Did you mean 'train'"),
+        ("steps=many", "'steps' of config must be int"),
+        ("batch_size=0", "positive"),
+        ("crop_size=18", "multiple of 4"),
+        ("crop_size=64", "less than crop_size"),
+        ("data.train=nowhere", "--demo"),
+        ("custom_hooks=[{'type': 'Hok'}]", "Unknown hook"),
+    ],
+)
+def test_a_wrong_setting_is_refused_and_leaves_nothing(udctool, config_file, assignment, message):
+    code, _, error = udctool("train", config_file, "--set", assignment, "--work-dir", "run")
+    assert code == 2 and message in error and error.count("\n") == 1 and not Path("run").exists()
+
+
+def test_a_missing_dataset_says_where_to_get_it(udctool):
+    code, _, error = udctool("train", "dwformer_toled")
+    assert code == 2 and "yzhouas.github.io" in error
+
+
+@pytest.mark.parametrize("fault", ["no partner", "same size", "cut short"])
+def test_bad_pairs_are_named(udctool, config_file, pairs, fault):
+    victim = shutil.copytree(pairs, Path("set")) / "LQ/2.png"
+    if fault == "no partner":
+        victim.unlink()
+    elif fault == "same size":
+        write_picture(victim, Picture(read_picture(victim).pixels[1:]))
+    else:
+        victim.write_bytes(victim.read_bytes()[:500])
+    code, _, error = udctool("train", config_file, "--data", "set")
+    assert code == 2 and fault in error and "2.png" in error
+
+
+def test_validation_scenes_are_never_trained_on(tiny_config, make_pairs, pairs):
+    run = udctoolbox.train(tiny_config, val=make_pairs("val", 2, first=1), steps=1)
+    assert udctoolbox.evaluate(run.model, pairs)["seen_in_training"] == ["0", "3", "4"]
+    assert udctoolbox.train(tiny_config, val="none", steps=1).result["images"] == []
+
+
+def test_accumulation_gives_the_whole_batchs_step(tiny_config, monkeypatch):
+    overrides = {"model.norm": "layer", "precision": "fp32", "optimizer": dict(type="SGD", lr=0.1)}
+    whole = udctoolbox.train(tiny_config, steps=3, overrides=overrides)
+    monkeypatch.setattr(runner, "free_bytes", lambda device: 1)
+    parts = udctoolbox.train(tiny_config, steps=3, overrides=overrides)
+    assert [run.result["training"]["batchnorm_batch_size"] for run in (whole, parts)] == [4, 1]
+    torch.testing.assert_close(*(udctoolbox.load(run.model).state_dict() for run in (whole, parts)))
+
+
+def test_batchnorm_is_frozen_at_the_end_but_still_learns(tiny_config):
+    run = udctoolbox.train(tiny_config, overrides={"stop_after": 15})
+    before = load_checkpoint(run.work_dir / "checkpoints")["network.model"]
+    after = udctoolbox.load(udctoolbox.train(tiny_config, resume=True).model).state_dict()
+    assert after["stages.0.0.norm1.num_batches_tracked"] == 15
+    assert torch.equal(before["stages.0.0.norm1.running_var"], after["stages.0.0.norm1.running_var"])
+    assert not torch.equal(before["stages.0.0.norm1.weight"], after["stages.0.0.norm1.weight"])
+
+
+def test_ema_is_what_is_saved(tiny_config):
+    run = udctoolbox.train(tiny_config, steps=5, overrides={"ema_decay": 0.9})
+    checkpoint, saved = load_checkpoint(run.work_dir / "checkpoints"), udctoolbox.load(run.model).head.weight
+    assert torch.equal(saved, checkpoint["average"]["head.weight"])
+    assert not torch.equal(saved, checkpoint["network.model"]["head.weight"])
+
+
+def test_the_learning_rate_follows_a_cosine():
+    shares = [learning_rate_share(Schedule(final_lr=0.01), progress, 1e-3) for progress in (0, 0.5, 1)]
+    assert shares == pytest.approx([1, 0.505, 0.01])
+
+
+def test_a_diverged_run_stops_with_an_error(udctool, config_file):
+    code, _, error = udctool("train", config_file, "--set", "optimizer.lr=100", "--work-dir", "run")
+    assert code == 1 and "diverged" in error and not Path("run/model.safetensors").exists()
+
+
+def test_minutes_end_a_run(tiny_config):
+    run = udctoolbox.train(tiny_config, steps=10**6, overrides={"minutes": 0.002})
+    assert 0 < run.result["training"]["steps"] < 1000

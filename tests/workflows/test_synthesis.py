@@ -1,0 +1,79 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from scipy.signal import fftconvolve
+
+import udctoolbox
+from udctoolbox.data.images import read_image
+from udctoolbox.generators.cascade import Cascade
+from udctoolbox.generators.simulation import Simulation
+from udctoolbox.training.batches import SimulatedFrames
+
+SMALL = ("--size", 24, 32)
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*.png")}
+
+
+def test_it_is_seeded_and_continues_after_an_interruption(udctool):
+    for folder, count, seed in (("whole", 4, 1), ("parts", 3, 1), ("other", 4, 2)):
+        assert udctool("synthesize", "sgm_toled", "-o", folder, "--count", count, "--seed", seed, *SMALL).code == 0
+    Path("parts/HQ/00002.png").unlink()
+    kept = Path("parts/LQ/00000.png").stat().st_mtime_ns
+    assert udctool("synthesize", "sgm_toled", "-o", "parts", "--count", 4, "--seed", 1, *SMALL).code == 0
+    assert contents("parts") == contents("whole") != contents("other") and len(contents("whole")) == 8
+    assert Path("parts/LQ/00000.png").stat().st_mtime_ns == kept
+
+
+def test_other_pairs_are_never_mixed_in_or_overwritten(udctool, pairs):
+    udctool("synthesize", "sgm_toled", "-o", "out", "--count", 1, *SMALL)
+    code, _, error = udctool("synthesize", "sgm_toled", "-o", "out", "--seed", 5, *SMALL)
+    assert code == 2 and "differ in their seed" in error
+    code, _, error = udctool("synthesize", "sgm_toled", "-o", shutil.copytree(pairs, "real"))
+    assert code == 2 and "from elsewhere" in error
+
+
+@pytest.mark.parametrize(("space", "expected"), [(None, 55), ("linear", 128)])
+def test_photos_are_converted_to_the_generators_space(space, expected):
+    Path("photos").mkdir()
+    Image.new("RGB", (41, 30), (128,) * 3).save("photos/grey.png")
+    assert udctoolbox.synthesize("sgm_poled", "photos", output="out", input_space=space) == ["00000_grey"]
+    assert np.array(Image.open("out/HQ/00000_grey.png")).mean() == expected
+    gains = read_image("out/LQ/00000_grey.png").mean((1, 2)) * 255 / expected
+    assert gains.tolist() == pytest.approx([0.51, 0.51, 0.29], abs=0.01)
+
+
+def test_bad_photos_and_empty_folders(udctool, pairs):
+    Path("empty").mkdir()
+    code, _, error = udctool("synthesize", "sgm_toled", "empty", "-o", "out")
+    assert code == 2 and "holds no" in error
+    (shutil.copytree(pairs / "HQ", Path("photos")) / "1.png").write_bytes(b"cut")
+    code, _, error = udctool("synthesize", "sgm_toled", "photos", "-o", "out")
+    assert code == 2 and "1.png is cut short" in error and len(contents("out")) == 8
+
+
+def test_the_synth_recipe_pads_convolves_and_clips(udctool):
+    rng = np.random.default_rng(0)
+    scene, psf = rng.random((40, 40, 3), np.float32), rng.random((9, 9, 3)) ** 8
+    scene[10:30, 10:30] = 900
+    Path("hdr").mkdir()
+    np.save("hdr/a.npy", scene)
+    np.save("psf.npy", psf)
+    assert udctool("synthesize", "synth", "hdr", "-o", "out", "--set", "generator.stages.blur.psf=psf.npy").code == 0
+    expected = fftconvolve(scene, psf / psf.sum((0, 1)), "same", axes=(0, 1)).clip(0, 500)
+    assert np.allclose(np.load("out/LQ/00000_a.npy"), expected, atol=2e-3) and expected.max() == 500
+
+
+def test_haze_is_computed_before_cropping():
+    haze = Cascade(stages=dict(blur=dict(type="PSFBlur", psf=np.ones((129, 129)), border="zeros")))
+    simulation = Simulation(haze, size=(64, 64))
+    pool = SimulatedFrames(simulation, lambda frame: frame, 1, 1)
+    pool.advance(0)
+    degraded, _ = pool.crop(0, lambda height, width: (slice(0, 4), slice(0, 4)))
+    everywhere = simulation.scene(0).sum((1, 2)) / 129**2
+    torch.testing.assert_close(degraded[:, 0, 0].float(), everywhere, rtol=2e-3, atol=0)
