@@ -20,6 +20,8 @@ settings.load_profile("quick")
 # The tests' tensors are too small to share out, and pytest runs a process on each core.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
 
 SAMPLES = Path(os.environ["UDC_SAMPLES"]).resolve() if os.environ.get("UDC_SAMPLES") else None
 TINY = dict(type="DWFormer", width=8, depths=(1, 1, 1, 1, 1))

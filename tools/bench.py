@@ -5,17 +5,18 @@ from typing import Annotated
 import typer
 
 import udctoolbox
-from udctoolbox.tools.common import MODEL_HELP, Device, print_table
+from udctoolbox.tools.common import MODEL_HELP, Device, Precision, print_table
 
 
 def bench(
     model: Annotated[str, typer.Argument(help=MODEL_HELP)],
     size: Annotated[tuple[int, int] | None, typer.Option(metavar="HEIGHT WIDTH", show_default="1024 2048")] = None,
+    precision: Precision = "auto",
     device: Device = None,
 ) -> None:
     """Measure a restorer's parameters, MACs, latency and memory."""
-    cost = udctoolbox.measure(model, size, device)
-    frame = f"{cost.size[1]}x{cost.size[0]} on {cost.device}"
+    cost = udctoolbox.measure(model, size, device, precision)
+    frame = f"{cost.size[1]}x{cost.size[0]} on {cost.device} in {cost.precision}"
     rows = [
         ("Parameters", f"{cost.parameters:,}"),
         ("MACs for 256x256", f"{cost.macs / 1e9:.2f} G"),

@@ -17,7 +17,8 @@ from udctoolbox.component import evaluating
 from udctoolbox.data.images import MAX_PIXELS
 from udctoolbox.devices import Device, device_name, seeded
 from udctoolbox.errors import InputError
-from udctoolbox.inference.images import ready, restore_frames
+from udctoolbox.inference.images import ready
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike
 
@@ -39,24 +40,29 @@ class Cost:
     """Of the whole process on a CPU; of torch's tensors on a GPU."""
     size: tuple[int, int]
     device: str
+    precision: str
 
 
-def measure(model: ModelLike, size: tuple[int, int] | None = None, device: Device = None) -> Cost:
-    """Run a restorer as ``restore`` would, on a frame of ``size``: by default its camera's, or 1024x2048."""
-    restorer = ready(model, device)
+def measure(
+    model: ModelLike, size: tuple[int, int] | None = None, device: Device = None, precision: str = "auto"
+) -> Cost:
+    """Run a restorer as a long job would, on a frame of ``size``: by default its camera's, or 1024x2048."""
+    restorer, runtime = ready(model, device), Runtime(precision, compiled=True)
     size = size or restorer.frame_size or DEFAULT_SIZE
     if not (min(size) > 0 and size[0] * size[1] <= MAX_PIXELS):
         raise InputError(f"A frame must have 1 to {MAX_PIXELS:,} pixels, not {size[1]}x{size[0]}.")
     with seeded("cost"):
         frame = torch.rand(1, *size, restorer.channels).permute(0, 3, 1, 2).to(restorer.device)
     with _peak_memory(restorer.device) as peak:
-        times = [_timed(restorer, frame)]
+        times = [_timed(runtime, restorer, frame)]
         if times[0] < _SECONDS or frame.is_cuda:  # a quick first run is mostly warming up
-            times = [_timed(restorer, frame)]
+            times = [_timed(runtime, restorer, frame)]
         while sum(times) < _SECONDS and len(times) < 30:
-            times.append(_timed(restorer, frame))
+            times.append(_timed(runtime, restorer, frame))
     counts = count_parameters(restorer), count_macs(restorer)
-    return Cost(*counts, 1e3 * median(times), peak() / 1e6, (size[0], size[1]), device_name(restorer.device))
+    return Cost(
+        *counts, 1e3 * median(times), peak() / 1e6, (size[0], size[1]), device_name(restorer.device), runtime.used.pop()
+    )
 
 
 def count_parameters(restorer: Restorer) -> int:
@@ -74,9 +80,9 @@ def count_macs(restorer: Restorer) -> int:
     return counter.get_total_flops() // 2
 
 
-def _timed(restorer: Restorer, frame: torch.Tensor) -> float:
+def _timed(runtime: Runtime, restorer: Restorer, frame: torch.Tensor) -> float:
     started = time.perf_counter()
-    restore_frames(restorer, frame)[0, 0, 0, 0].item()  # reading a value waits for a GPU
+    runtime(restorer, frame)[0, 0, 0, 0].item()  # reading a value waits for a GPU
     return time.perf_counter() - started
 
 

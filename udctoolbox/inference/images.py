@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udctoolbox.component import evaluating
 from udctoolbox.data.colour import convert
-from udctoolbox.data.images import check_values, to_pixels, to_tensor
-from udctoolbox.devices import Device, pick_device, seeded
+from udctoolbox.data.encodings import get_encoding
+from udctoolbox.data.images import to_pixels, to_tensor
+from udctoolbox.devices import Device, pick_device
 from udctoolbox.errors import InputError
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike, load_as
 
@@ -22,22 +23,34 @@ def ready(model: ModelLike, device: Device = None) -> Restorer:
     return load_as(Restorer, model).to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
-def restore(model: ModelLike, image: Image, *, input_space: str | None = None, device: Device = None) -> Image:
+def restore(
+    model: ModelLike,
+    image: Image,
+    *,
+    input_space: str | None = None,
+    precision: str = "auto",
+    self_ensemble: bool = False,
+    device: Device = None,
+) -> Image:
     """Restore an array (H, W, C) or (H, W), or a tensor (C, H, W) or (N, C, H, W); the same kind comes back.
 
-    Integers use their type's full range and floats run from 0 to 1. Grey stays grey and alpha passes through.
+    Integers use their type's full range and floats run from 0 to 1, or as in the model's training files if those were
+    HDR or scaled otherwise (``info.encoding``). Grey stays grey and alpha passes through.
     The image is taken to be in the model's colour space, unless ``input_space`` is ``"linear"`` or ``"srgb"``.
+    For ``precision`` and ``self_ensemble``, see ``Runtime``.
     """
-    restorer = ready(model, device)
+    restorer, runtime = ready(model, device), Runtime(precision, self_ensemble)
     if isinstance(image, Tensor):
         if image.ndim not in (3, 4):
             raise InputError(f"An image tensor is (C, H, W) or (N, C, H, W), not {tuple(image.shape)}.")
         frames = (image.float() if image.is_floating_point() else image).detach().cpu().reshape(-1, *image.shape[-3:])
-        restored = [restore_pixels(restorer, frame.permute(1, 2, 0).numpy(), input_space) for frame in frames]
+        restored = [
+            restore_pixels(restorer, frame.permute(1, 2, 0).numpy(), input_space, runtime=runtime) for frame in frames
+        ]
         return torch.from_numpy(np.stack(restored)).permute(0, 3, 1, 2).reshape(image.shape).to(image)
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3):
         raise InputError("restore takes an array (H, W, C) or a tensor. For files, use restore_files.")
-    return restore_pixels(restorer, np.atleast_3d(image), input_space).reshape(image.shape)
+    return restore_pixels(restorer, np.atleast_3d(image), input_space, runtime=runtime).reshape(image.shape)
 
 
 def restore_pixels(
@@ -47,6 +60,7 @@ def restore_pixels(
     *,
     name: object = "The image",
     dtype: np.typing.DTypeLike | None = None,
+    runtime: Runtime | None = None,
 ) -> np.ndarray:
     """Restore (H, W, C) pixels on the restorer's device, into ``dtype`` or their own type."""
     if not pixels.size:
@@ -54,21 +68,18 @@ def restore_pixels(
     colours = pixels.shape[2] - (restorer.channels == 3 and pixels.shape[2] in (2, 4))  # the rest is alpha
     if colours not in (1, restorer.channels):
         raise InputError(f"{name} has {pixels.shape[2]} channels, but the model takes {restorer.channels}.")
-    check_values(pixels, name, restorer.info.input_range[1])
+    encoding = get_encoding(restorer.info.encoding)
+    pixels, dtype = encoding.read(pixels, name, restorer.info.input_range[1]), dtype or pixels.dtype
     image = to_tensor(pixels, restorer.device)[None]
     model_space = restorer.info.input_space
     frame = convert(image[:, :colours], input_space or model_space, model_space)
-    restored = restore_frames(restorer, frame.expand(-1, restorer.channels, -1, -1))
+    restored = restore_frames(restorer, frame.expand(-1, restorer.channels, -1, -1), runtime)
     if colours != restorer.channels:
         restored = restored.mean(1, keepdim=True)
     image[:, :colours] = convert(restored, model_space, input_space or model_space)
-    return to_pixels(image[0], dtype or pixels.dtype)
+    return to_pixels(encoding.encode(image[0]) if encoding.applies_to(dtype) else image[0], dtype)
 
 
-def restore_frames(restorer: Restorer, frames: Tensor) -> Tensor:
+def restore_frames(restorer: Restorer, frames: Tensor, runtime: Runtime | None = None) -> Tensor:
     """Run a restorer in eval mode on (N, C, H, W) in its own colour space, and clip the result to its range."""
-    with torch.no_grad(), evaluating(restorer), seeded("restore", device=frames.device):
-        restored = restorer.restore(frames.contiguous(memory_format=torch.channels_last))
-    if not restored.sum().isfinite():
-        raise FloatingPointError(f"{type(restorer).__name__} produced NaN or infinite values.")
-    return restored.clamp(*restorer.info.input_range)
+    return (runtime or Runtime())(restorer, frames)

@@ -1,10 +1,18 @@
 """The interface of a restorer."""
 
+from collections.abc import Callable
+from functools import cache
+
+import torch
 from torch import Tensor
 
 from udctoolbox.blocks.padding import pad_to_multiple
+from udctoolbox.blocks.tiling import bytes_per_pixel, tiled
 from udctoolbox.component import Model
 from udctoolbox.registry import RESTORERS
+
+CPU_TILE_BYTES = 1 << 30
+_NEVER_TILED = 512 * 512
 
 
 class Restorer(Model):
@@ -20,6 +28,8 @@ class Restorer(Model):
     """``forward`` needs a height and width that are multiples of this..."""
     min_size: int = 1
     """...and at least this."""
+    safe_precisions: tuple[str, ...] = ()
+    """Of ``"fp16"`` on a GPU and ``"bf16"`` on a CPU, those measured to cost less than 0.02 dB. They become defaults."""
 
     def prepare(self, frame: Tensor) -> Tensor:
         """Whole-frame work. The result has the frame's height and width, and any number of channels."""
@@ -32,3 +42,29 @@ class Restorer(Model):
         """Both steps on whole frames of any size. The result is not clipped."""
         height, width = frame.shape[-2:]
         return self(pad_to_multiple(self.prepare(frame), self.multiple, self.min_size))[..., :height, :width]
+
+    def for_inference(self, dtype: torch.dtype, *, compiled: bool = False) -> Callable[[Tensor], Tensor]:
+        """``forward`` for one frame of any size in bounded memory, with the weights as they are now, in eval mode.
+
+        By default a large frame is cut into blended tiles. ``compiled`` allows code that takes seconds to build.
+        """
+        device = self.device
+
+        def network(prepared: Tensor) -> Tensor:
+            with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
+                return self(prepared)
+
+        @cache
+        def most_pixels(channels: int) -> int:
+            budget = torch.cuda.mem_get_info(device)[1] // 4 if device.type == "cuda" else CPU_TILE_BYTES
+            return max(_NEVER_TILED, int(budget / bytes_per_pixel(self, channels, self.multiple, device)))
+
+        def run(prepared: Tensor) -> Tensor:
+            if prepared[0, 0].numel() <= _NEVER_TILED:
+                return network(prepared)
+            return tiled(network, prepared, most_pixels(prepared.shape[1]), self.multiple)
+
+        return run
+
+    def speed_up_training(self, *, compiled: bool) -> None:
+        """Switch to faster forms of the same layers on the present device, if there are any."""

@@ -1,11 +1,16 @@
 """DWFormer: Zhou, Song and Du, "Modular Degradation Simulation and Restoration for Under-Display Camera", ACCV 2022."""
 
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.util import find_spec
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
+from udctoolbox.blocks.depthwise import MirroredDepthwise
 from udctoolbox.blocks.layers import ChannelNorm, WindowAttention, start_near_zero
+from udctoolbox.kernels import bands
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
 
@@ -13,6 +18,7 @@ Attention = Literal["aca", "se"] | None
 Mixer = Literal["depthwise", "swin"]
 Norm = Literal["batch", "layer"]
 PerStage = tuple[int, int, int, int, int]
+_LARGE_FRAME = 2_500_000
 
 
 class SE(nn.Module):
@@ -49,6 +55,8 @@ class ACA(SE):
 class DWB(nn.Module):
     """The DWFormer block (Eq. 9)."""
 
+    compiled = False
+
     def __init__(self, width: int, ratio: int, attention: Attention, mixer: Mixer, norm: Norm, shifted: bool) -> None:
         super().__init__()
         normalise = nn.BatchNorm2d if norm == "batch" else ChannelNorm
@@ -59,7 +67,7 @@ class DWB(nn.Module):
         else:
             self.mix = nn.Sequential(
                 nn.Conv2d(width, width, 1),
-                nn.Conv2d(width, width, 5, padding=2, groups=width, padding_mode="reflect"),
+                MirroredDepthwise(width, 5),
                 nn.ReLU(inplace=True),
             )
         self.attention = {"aca": ACA, "se": SE, None: nn.Identity}[attention](width)
@@ -69,6 +77,10 @@ class DWB(nn.Module):
         )
 
     def forward(self, z: Tensor) -> Tensor:
+        if self.compiled and self.training:
+            from udctoolbox.kernels.compiled import compiled_block
+
+            return compiled_block(self, z)
         z = z + self.project(self.attention(self.mix(self.norm1(z))))
         return z + self.mlp(self.norm2(z))
 
@@ -83,6 +95,7 @@ class DWFormer(Restorer):
 
     multiple = 4
     min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
+    safe_precisions = ("fp16",)
 
     example = dict(width=8, depths=(1, 1, 2, 1, 1))
 
@@ -100,6 +113,7 @@ class DWFormer(Restorer):
     ) -> None:
         super().__init__()
         self.channels = channels
+        self.has_kernels = (attention, mixer, norm) == ("aca", "depthwise", "batch") and min(depths) > 0
         widths = (width, 2 * width, 4 * width, 2 * width, width)
         self.stem = nn.Conv2d(channels, width, 3, padding=1)
         self.stages = nn.ModuleList(
@@ -128,5 +142,32 @@ class DWFormer(Restorer):
             z = self.down[level](skips[-1])
         z = self.stages[2](z)
         for level in range(2):
-            z = self.stages[3 + level](self.fuse[level](torch.cat([self.up[level](z), skips.pop()], 1)))
+            z = self.stages[3 + level](self.join(level, z, skips.pop()))
         return prepared + self.head(z)
+
+    def join(self, level: int, coarse: Tensor, skip: Tensor) -> Tensor:
+        return self.fuse[level](torch.cat([self.up[level](coarse), skip], 1))
+
+    def for_inference(self, dtype: torch.dtype, *, compiled: bool = False) -> Callable[[Tensor], Tensor]:
+        if self.has_kernels and self.device.type == "cpu":
+            return partial(bands.run, self, dtype=dtype)
+        plain = super().for_inference(dtype)
+        if not (self._runs_triton() and dtype == torch.float16):
+            return plain
+        from udctoolbox.kernels.fused import FusedDWFormer
+
+        fused = cache(lambda: FusedDWFormer(self))
+        # The kernels also need far less memory, and so spare a large frame its tiles.
+        return lambda frame: (fused() if compiled or frame[0, 0].numel() > _LARGE_FRAME else plain)(frame)
+
+    def speed_up_training(self, *, compiled: bool) -> None:
+        for module in self.modules():
+            if isinstance(module, MirroredDepthwise):
+                module.quick_gradient = self.device.type == "cpu"
+            if isinstance(module, DWB):
+                module.compiled = compiled and self._runs_triton()
+
+    def _runs_triton(self) -> bool:
+        if not (self.has_kernels and self.device.type == "cuda" and find_spec("triton")):
+            return False
+        return torch.cuda.get_device_capability(self.device) >= (8, 0) and self.stem.out_channels <= 32

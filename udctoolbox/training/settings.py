@@ -22,7 +22,9 @@ class Data:
     display: str | None = None
     space: Space = "linear"
     peak: float = 1.0
-    """The largest value of float images."""
+    """The largest value of float images that are to be trained on as they are, with no encoding."""
+    encoding: Literal["unit", "hdr", "10bit", "8bit"] | None = None
+    """How float files are scaled or tone-mapped to run from 0 to 1. By default it is recognised from the data."""
     source: str = ""
     """Where to get the dataset, for the message when it is missing."""
 
@@ -51,6 +53,8 @@ class DemoData:
     pairs: int = 32
     val_pairs: int = 4
     frame_size: tuple[int, int] = (256, 256)
+    bayer: bool = False
+    """Four channels, as in UDC-SIT: Gr, R, B, Gb."""
 
 
 @dataclass(kw_only=True)
@@ -88,6 +92,8 @@ class Settings:
     clip_grad_norm: float | None = None
     ema_decay: float | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
+    compile: bool | None = None
+    """On a GPU, whether to spend a minute on compiling faster layers. By default, if the run is long enough to gain."""
     deterministic: bool = True
     """On a GPU, use only kernels that give the same bits each time."""
     seed: int = 0
@@ -116,6 +122,11 @@ class Settings:
         for key, value in (shares | {"simulate.ratio": self.simulate.ratio, "ema_decay": self.ema_decay}).items():
             if value is not None and not 0 <= value <= 1:
                 raise InputError(f"{key} must be from 0 to 1, not {value}.")
+
+    @property
+    def compiles(self) -> bool:
+        long = self.steps * self.batch_size * self.crop_size**2 >= 2e9 and (self.minutes or 5) >= 5
+        return long if self.compile is None else self.compile
 
     @property
     def simulated_share(self) -> float:

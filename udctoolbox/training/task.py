@@ -63,6 +63,9 @@ class Task(nn.Module):
         """Whole-frame work on degraded frames (N, C, H, W), before they are cropped."""
         return frame
 
+    def speed_up(self, *, compiled: bool) -> None:
+        """Called once the task is on its device and the size of a pass is known."""
+
     def train_step(self, update: Update) -> Losses:
         """Call ``update`` once or more, and return the losses to log."""
         raise NotImplementedError

@@ -29,6 +29,9 @@ class Supervised(Task):
     def prepare(self, frame: Tensor) -> Tensor:
         return self.model.prepare(frame)
 
+    def speed_up(self, *, compiled: bool) -> None:
+        self.model.speed_up_training(compiled=compiled)
+
     def train_step(self, update: Update) -> Losses:
         return update("model", self.losses)
 

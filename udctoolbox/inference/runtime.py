@@ -1,0 +1,89 @@
+"""How a restorer is run on whole frames: its precision, its fast paths and self-ensemble."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import product
+
+import torch
+from torch import Tensor
+
+from udctoolbox.blocks.padding import pad_to_multiple
+from udctoolbox.component import evaluating
+from udctoolbox.devices import computes_in_bf16, seeded
+from udctoolbox.errors import InputError, unknown
+from udctoolbox.restorers.base import Restorer
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+_WORTH_COMPILING = 300_000_000  # pixels, for which the plain model takes as long as compiling GPU kernels does
+_pixels_seen: Counter[type] = Counter()
+
+
+@dataclass
+class Runtime:
+    """The options of one job, during which the restorer's weights must not change."""
+
+    precision: str = "auto"
+    """``fp32``, ``fp16`` or ``bf16``. ``auto`` is reduced precision only where the restorer says that it is safe."""
+    self_ensemble: bool = False
+    """Average over the eight flips and turns, for models that were trained with them."""
+    compiled: bool | None = None
+    """Whether to use GPU kernels that must be compiled first. By default, once that has become worth its time."""
+    used: set[str] = field(default_factory=set, init=False)
+    """The precisions that frames have been restored in."""
+    _networks: dict[object, Callable[[Tensor], Tensor]] = field(default_factory=dict, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.precision not in (choices := ["auto", *DTYPES]):
+            raise unknown("precision", self.precision, choices)
+
+    def expect(self, pixels: int) -> None:
+        """Say how large the job is, so that a long one compiles at once."""
+        if self.compiled is None and pixels >= _WORTH_COMPILING:
+            self.compiled = True
+
+    def __call__(self, restorer: Restorer, frames: Tensor) -> Tensor:
+        """Restore (N, C, H, W) in the model's own colour space, and clip the result to its range."""
+        if self.self_ensemble and restorer.frame_size:
+            raise InputError(
+                f"{type(restorer).__name__} models one camera, which flips would change. Drop self-ensemble."
+            )
+        height, width = frames.shape[-2:]
+        with torch.no_grad(), evaluating(restorer), seeded("restore", device=frames.device):
+            prepared = restorer.prepare(frames.contiguous(memory_format=torch.channels_last))
+            prepared = pad_to_multiple(prepared, restorer.multiple, restorer.min_size)
+            for precision in self._precisions(restorer, frames.device):
+                restored = self._apply(self._network(restorer, precision, prepared), prepared)[..., :height, :width]
+                if restored.sum().isfinite():
+                    self.used.add(precision)
+                    return restored.clamp_(*restorer.info.input_range)
+        raise FloatingPointError(f"{type(restorer).__name__} produced NaN or infinite values in {precision}.")
+
+    def _precisions(self, restorer: Restorer, device: torch.device) -> list[str]:
+        """Those to try in turn: float16 can overflow."""
+        if self.precision != "auto":
+            if self.precision == "fp16" and device.type == "cpu":
+                raise InputError("fp16 is for GPUs. On a CPU, use bf16 or fp32.")
+            return [self.precision]
+        reduced = "fp16" if device.type == "cuda" else "bf16" if computes_in_bf16(device) else None
+        return [reduced, "fp32"] if reduced and reduced in restorer.safe_precisions else ["fp32"]
+
+    def _network(self, restorer: Restorer, precision: str, prepared: Tensor) -> Callable[[Tensor], Tensor]:
+        _pixels_seen[type(restorer)] += prepared[:, 0].numel() * prepared.is_cuda
+        compiled = _pixels_seen[type(restorer)] >= _WORTH_COMPILING if self.compiled is None else self.compiled
+        if (key := (restorer, precision, compiled)) not in self._networks:
+            self._networks[key] = restorer.for_inference(DTYPES[precision], compiled=compiled)
+        return self._networks[key]
+
+    def _apply(self, network: Callable[[Tensor], Tensor], prepared: Tensor) -> Tensor:
+        def each(frames: Tensor) -> Tensor:
+            outputs = [network(frame) for frame in frames.contiguous(memory_format=torch.channels_last).split(1)]
+            # The result is clipped in place, so it must not be the caller's own tensor.
+            return torch.cat(outputs) if len(outputs) > 1 or outputs[0].data_ptr() == frames.data_ptr() else outputs[0]
+
+        total = each(prepared).float()
+        if not self.self_ensemble:
+            return total
+        for flip, turns in list(product(([], [3]), range(4)))[1:]:
+            total += each(prepared.flip(flip).rot90(turns, (2, 3))).rot90(-turns, (2, 3)).flip(flip)
+        return total.div_(8)

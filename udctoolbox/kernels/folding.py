@@ -1,0 +1,46 @@
+"""A DWFormer block's weights for inference, with BatchNorm folded into the convolutions that follow it."""
+
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+
+class Affine(NamedTuple):
+    """A convolution's weight (outputs, inputs, height, width) and bias."""
+
+    weight: Tensor
+    bias: Tensor
+
+
+class FoldedBlock(NamedTuple):
+    """The layers in the order in which they act."""
+
+    mix: Affine
+    depthwise: Affine
+    score: Tensor
+    """(C,). Its bias is left out, since a softmax ignores it."""
+    excite: nn.Sequential
+    project: Affine
+    expand: Affine
+    contract: Affine
+
+
+def affine(convolution: Any, norm: Any = None) -> Affine:
+    weight, bias = convolution.weight.detach().float(), convolution.bias.detach().float()
+    if norm is None:
+        return Affine(weight, bias)
+    scale = norm.weight.detach() * (norm.running_var + norm.eps).rsqrt()
+    shift = norm.bias.detach() - norm.running_mean * scale
+    return Affine(weight * scale[:, None, None], bias + (weight.flatten(1) * shift).sum(1))
+
+
+def fold(block: Any) -> FoldedBlock:
+    return FoldedBlock(
+        affine(block.mix[0], block.norm1),
+        affine(block.mix[1]),
+        block.attention.score.weight.detach().float().flatten(),
+        block.attention.excite,
+        affine(block.project),
+        affine(block.mlp[0], block.norm2),
+        affine(block.mlp[2]),
+    )

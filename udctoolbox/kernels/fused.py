@@ -1,0 +1,239 @@
+"""DWFormer's inference on a GPU in float16: four Triton kernels a block, and one for each other layer."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from udctoolbox.kernels.depthwise import correlate, mirror
+from udctoolbox.kernels.folding import Affine, FoldedBlock, affine, fold
+
+# By the number of channels, padded to a power of two. Measured on an H100.
+DEPTHWISE = dict(VECTOR=4, UNROLL=6, ROWS=32, num_warps=4)
+POOL = dict(VALUES=8192, PROGRAMS=512, num_warps=4)
+POINTWISE = {
+    32: dict(PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
+    64: dict(PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
+    128: dict(PIXELS=128, CHUNK=64, num_warps=8, num_stages=2),
+}
+CONVOLUTION = dict(PIXELS=128, num_warps=4, num_stages=2)
+
+
+@triton.jit(do_not_specialize=["pixels"])
+def _pool(HIDDEN, SCORE, PARTS, pixels, C: tl.constexpr, CP: tl.constexpr, PIXELS: tl.constexpr):
+    """One program's part of ACA's softmax: its weighted sum, its largest score and its total weight."""
+    c = tl.arange(0, CP)
+    score = tl.load(SCORE + c)[None, :]
+    peak = tl.full([PIXELS, 1], -1e30, tl.float32)
+    mass, total = tl.zeros([PIXELS, 1], tl.float32), tl.zeros([PIXELS, CP], tl.float32)
+    for first in tl.range(tl.program_id(0) * PIXELS, pixels, tl.num_programs(0) * PIXELS, num_stages=3):
+        p = first + tl.arange(0, PIXELS)[:, None]
+        h = tl.load(HIDDEN + p.to(tl.int64) * C + c[None, :], mask=(p < pixels) & (c[None, :] < C), other=0.0)
+        scores = tl.where(p < pixels, tl.sum(h * score, 1, keep_dims=True), -float("inf"))
+        new_peak = tl.maximum(peak, scores)
+        kept, added = tl.exp(peak - new_peak), tl.exp(scores - new_peak)
+        total, mass, peak = total * kept + h * added, mass * kept + added, new_peak
+    top = tl.max(peak)
+    scale = tl.exp(peak - top)
+    PARTS += tl.program_id(0) * (CP + 4)
+    tl.store(PARTS + c, tl.sum(total * scale, 0))
+    tl.store(PARTS + CP, top)
+    tl.store(PARTS + CP + 1, tl.sum(mass * scale))
+
+
+@triton.jit
+def _gate(PARTS, FIRST, SECOND, PROJECT, GATED, CP: tl.constexpr, PROGRAMS: tl.constexpr):
+    """Finish the softmax, and scale the rows of the projection by ACA's gate."""
+    c, parts = tl.arange(0, CP), PARTS + tl.arange(0, PROGRAMS) * (CP + 4)
+    peaks = tl.load(parts + CP)
+    scale = tl.exp(peaks - tl.max(peaks))
+    pooled = tl.sum(tl.load(parts[:, None] + c[None, :]) * scale[:, None], 0) / tl.sum(tl.load(parts + CP + 1) * scale)
+    square = c[:, None] * CP + c[None, :]
+    inner = tl.maximum(tl.sum(tl.load(FIRST + square) * pooled[:, None], 0), 0.0)
+    gate = tl.sigmoid(tl.sum(tl.load(SECOND + square) * inner[:, None], 0))
+    tl.store(GATED + square, (tl.load(PROJECT + square) * gate[:, None]).to(tl.float16))
+
+
+@triton.jit(do_not_specialize=["pixels"])
+def _pointwise(
+    Z, HIDDEN, PROJECT, PROJECT_BIAS, EXPAND, EXPAND_BIAS, CONTRACT, CONTRACT_BIAS, MIX, MIX_BIAS, pixels,
+    C: tl.constexpr, CP: tl.constexpr, WIDE: tl.constexpr, PIXELS: tl.constexpr, CHUNK: tl.constexpr,
+):  # fmt: skip
+    """The rest of Eq. 9 into Z, and the next block's first layer into HIDDEN."""
+    first = tl.program_id(0).to(tl.int64) * PIXELS
+    p, c = tl.arange(0, PIXELS)[:, None], tl.arange(0, CP)
+    at, live = p * C + c[None, :], (p < pixels - first) & (c[None, :] < C)
+    Z, HIDDEN = Z + first * C, HIDDEN + first * C
+    square = c[:, None] * CP + c[None, :]
+    hidden, z = tl.load(HIDDEN + at, mask=live, other=0.0), tl.load(Z + at, mask=live, other=0.0)
+    z = tl.dot(hidden, tl.load(PROJECT + square)) + tl.load(PROJECT_BIAS + c)[None, :] + z
+    half = z.to(tl.float16)
+    z += tl.load(CONTRACT_BIAS + c)[None, :]
+    for start in range(0, WIDE, CHUNK):
+        k = start + tl.arange(0, CHUNK)
+        wide = tl.dot(half, tl.load(EXPAND + c[:, None] * WIDE + k[None, :])) + tl.load(EXPAND_BIAS + k)[None, :]
+        z = tl.dot(tl.maximum(wide, 0.0).to(tl.float16), tl.load(CONTRACT + k[:, None] * CP + c[None, :]), z)
+    half = z.to(tl.float16)
+    tl.store(Z + at, half, mask=live)
+    mixed = tl.dot(half, tl.load(MIX + square)) + tl.load(MIX_BIAS + c)[None, :]
+    tl.store(HIDDEN + at, mixed.to(tl.float16), mask=live)
+
+
+@triton.jit(do_not_specialize=["height", "width"])
+def _convolution(
+    INPUT, SECOND, WEIGHT, BIAS, OUTPUT, height, width,
+    C: tl.constexpr, CP: tl.constexpr, OUT: tl.constexpr, OUTP: tl.constexpr, SIDE: tl.constexpr, STRIDE: tl.constexpr,
+    MIRROR: tl.constexpr, SHUFFLE: tl.constexpr, PIXELS: tl.constexpr,
+):  # fmt: skip
+    """A convolution as a matrix product for each tap. SECOND is concatenated to the input, and brings a ReLU."""
+    blocks = tl.cdiv(width // STRIDE, PIXELS)
+    phase = tl.program_id(0) % (SHUFFLE * SHUFFLE)  # of the pixel shuffle
+    block = tl.program_id(0) // (SHUFFLE * SHUFFLE)
+    x, y = block % blocks * PIXELS + tl.arange(0, PIXELS)[:, None], block // blocks
+    c, o = tl.arange(0, CP), tl.arange(0, OUTP)[None, :]
+    total = tl.zeros([PIXELS, OUTP], tl.float32) + tl.load(BIAS + phase * OUTP + o)
+    for tap in range(SIDE * SIDE):
+        row, column = y * STRIDE + tap // SIDE - (SIDE - 1) // 2, x * STRIDE + tap % SIDE - (SIDE - 1) // 2
+        live = c[None, :] < C
+        if not MIRROR:
+            live = live & (row >= 0) & (row < height) & (column >= 0) & (column < width)
+        at = mirror(row, height).to(tl.int64) * width * C + (mirror(column, width) * C + c[None, :])
+        weights = WEIGHT + ((phase + tap) * CP + c[:, None]) * OUTP + o
+        total = tl.dot(tl.load(INPUT + at, mask=live, other=0.0).to(tl.float16), tl.load(weights), total)
+        if SECOND is not None:
+            total = tl.dot(
+                tl.load(SECOND + at, mask=live, other=0.0), tl.load(weights + SIDE * SIDE * CP * OUTP), total
+            )
+    if SECOND is not None:
+        total = tl.where(total < 0, 0.0, total)  # not `maximum`, which would hide the NaN of an overflow
+    row = (y * SHUFFLE + phase // SHUFFLE).to(tl.int64) * (width // STRIDE * SHUFFLE) * OUT
+    at = row + ((x * SHUFFLE + phase % SHUFFLE) * OUT + o)
+    tl.store(OUTPUT + at, total.to(OUTPUT.dtype.element_ty), mask=(x < width // STRIDE) & (o < OUT))
+
+
+def _power_of_two(channels: int, least: int = 16) -> int:
+    return max(least, triton.next_power_of_2(channels))
+
+
+def _padded(tensor: Tensor, *sides: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """The last axes extended with zeros to ``sides``."""
+    padding = [n for axis, side in enumerate(reversed(sides)) for n in (0, side - tensor.shape[-1 - axis])]
+    return F.pad(tensor.detach(), padding).to(dtype).contiguous()
+
+
+class _Convolution:
+    """One of the layers between stages, on (H, W, C) tensors."""
+
+    def __init__(self, layer: Affine, *, mirrored: bool = True, inputs: int = 1, shuffle: int = 1) -> None:
+        outputs, channels, side = (
+            len(layer.weight) // shuffle**2,
+            layer.weight.shape[1] // inputs,
+            layer.weight.shape[2],
+        )
+        padded = _power_of_two(channels), _power_of_two(outputs)
+        taps = layer.weight.reshape(outputs, shuffle**2, inputs, channels, side**2).permute(2, 1, 4, 3, 0)
+        self.weight = _padded(taps, *padded, dtype=torch.float16)
+        self.bias = _padded(layer.bias.view(outputs, -1).T, padded[1])
+        self.shape = dict(
+            C=channels, CP=padded[0], OUT=outputs, OUTP=padded[1], SIDE=side, STRIDE=2 if side == 2 else 1
+        )
+        self.shape |= dict(MIRROR=mirrored, SHUFFLE=shuffle)
+
+    def __call__(self, features: Tensor, second: Tensor | None = None) -> Tensor:
+        shuffle, stride = self.shape["SHUFFLE"], self.shape["STRIDE"]
+        height, width = features.shape[0] // stride, features.shape[1] // stride
+        output = features.new_empty(height * shuffle, width * shuffle, self.shape["OUT"], dtype=torch.float16)
+        grid = (math.ceil(width / CONVOLUTION["PIXELS"]) * height * shuffle**2,)
+        _convolution[grid](
+            features, second, self.weight, self.bias, output, *features.shape[:2], **self.shape, **CONVOLUTION
+        )
+        return output
+
+
+class _Block(NamedTuple):
+    depthwise: tuple[Tensor, Tensor]
+    score: Tensor
+    gate: tuple[Tensor, ...]
+    pointwise: tuple[Tensor, ...]
+
+
+class _Stage:
+    """A run of blocks, in place on (H, W, C)."""
+
+    def __init__(self, stage: Any) -> None:
+        folded = [fold(block) for block in stage]
+        self.channels = len(folded[0].score)
+        self.padded = _power_of_two(self.channels, 32)
+        chunk = POINTWISE[self.padded]["CHUNK"]
+        self.wide = chunk * math.ceil(len(folded[0].expand.bias) / chunk)
+        self.entry = _Convolution(folded[0].mix)
+        self.blocks = [
+            self._pack(block, after.mix) for block, after in zip(folded, [*folded[1:], folded[-1]], strict=True)
+        ]
+
+    def _pack(self, block: FoldedBlock, next_mix: Affine) -> _Block:
+        side, wide = self.padded, self.wide
+
+        def matrix(layer: Affine, inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
+            return _padded(layer.weight.flatten(1).T, inputs, outputs, dtype=torch.float16), _padded(
+                layer.bias, outputs
+            )
+
+        gate = (block.excite[0].weight, block.excite[2].weight, block.project.weight)
+        return _Block(
+            (block.depthwise.weight.reshape(-1, 25).T.half().contiguous(), block.depthwise.bias.half()),
+            _padded(block.score, side),
+            tuple(_padded(weight.flatten(1).T, side, side) for weight in gate),  # type: ignore[operator]
+            (
+                _padded(block.project.bias, side),
+                *matrix(block.expand, side, wide),
+                *matrix(block.contract, wide, side),
+                *matrix(next_mix, side, side),
+            ),
+        )
+
+    def __call__(self, z: Tensor) -> Tensor:
+        mixed = self.entry(z)
+        for block in self.blocks:
+            mixed = correlate(mixed[None], *block.depthwise, DEPTHWISE)[0]
+            self.finish(block, z, mixed, self.gate(block, mixed))
+        return z
+
+    def gate(self, block: _Block, hidden: Tensor) -> Tensor:
+        side, programs = self.padded, POOL["PROGRAMS"]
+        parts, gated = hidden.new_empty(programs, side + 4, dtype=torch.float32), hidden.new_empty(side, side)
+        pixels, step = hidden.numel() // self.channels, POOL["VALUES"] // side
+        _pool[(programs,)](hidden, block.score, parts, pixels, self.channels, side, step, num_warps=POOL["num_warps"])
+        _gate[(1,)](parts, *block.gate, gated, side, programs, num_warps=16)
+        return gated
+
+    def finish(self, block: _Block, z: Tensor, hidden: Tensor, gated: Tensor) -> None:
+        tuning, pixels = POINTWISE[self.padded], z.numel() // self.channels
+        grid = (math.ceil(pixels / tuning["PIXELS"]),)
+        _pointwise[grid](z, hidden, gated, *block.pointwise, pixels, self.channels, self.padded, self.wide, **tuning)
+
+
+class FusedDWFormer:
+    """A DWFormer's weights as they are now, packed for the kernels."""
+
+    def __init__(self, model: Any) -> None:
+        self.stem, self.head = _Convolution(affine(model.stem), mirrored=False), _Convolution(affine(model.head))
+        self.stages = [_Stage(stage) for stage in model.stages]
+        self.down = [_Convolution(affine(layer)) for layer in model.down]
+        self.up = [_Convolution(affine(layer[0]), shuffle=2) for layer in model.up]
+        self.fuse = [_Convolution(affine(layer[0]), inputs=2) for layer in model.fuse]
+
+    def __call__(self, frame: Tensor) -> Tensor:
+        """The output for one frame (1, C, H, W)."""
+        z, skips = self.stem(frame[0].permute(1, 2, 0).contiguous()), []
+        for level in range(2):
+            skips.append(self.stages[level](z))
+            z = self.down[level](z)
+        z = self.stages[2](z)
+        for level in range(2):
+            z = self.stages[3 + level](self.fuse[level](self.up[level](z), skips.pop()))
+        return frame + self.head(z).permute(2, 0, 1)
