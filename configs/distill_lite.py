@@ -4,11 +4,20 @@ The student takes its teacher's camera, inverts it once where the teacher does s
 that this camera simulates.
 """
 
-_base_ = "distill_phone.py"
+_base_ = "guided.py"
 
-model = dict(
-    type="Guided", camera=dict(load="teacher.camera"), widths=(16, 32, 64), depths=(1, 2, 2), penalties=(0.15,)
+_CAMERA = dict(load="teacher.camera")
+_L1 = dict(l1=dict(type="L1"))
+
+model = dict(camera=_CAMERA, widths=(16, 32, 64), depths=(1, 2, 2), penalties=(0.15,))
+simulate = dict(generator=_CAMERA)
+task = dict(
+    type="Distillation",
+    teacher=dict(load=None, demo=dict(base="guided", steps=300)),
+    losses=_L1,
+    adapters=dict(output=dict(type="OutputMatching", losses=_L1)),
 )
-simulate = dict(generator=dict(load="teacher.camera"), ratio=0.8, pool=32, refresh=20)
+optimizer = dict(lr=3e-3)
 steps = 8000
-validations = 4
+
+demo = dict(steps=500)

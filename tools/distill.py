@@ -12,7 +12,7 @@ def distill(**options: Any) -> None:
     launch(udctoolbox.distill, **options)
 
 
-# Typer reads a command's options from these two, so they are train's, less the one that only MPGNet has.
-_OPTIONS = [option for option in inspect.signature(train).parameters.values() if option.name != "restorer"]
+# Typer reads a command's options from these two, so they are train's, less those of other tasks.
+_OPTIONS = [p for p in inspect.signature(train).parameters.values() if p.name not in ("pretrained", "restorer")]
 distill.__signature__ = inspect.Signature(_OPTIONS)  # type: ignore[attr-defined]
 distill.__annotations__ = train.__annotations__

@@ -19,6 +19,9 @@ def train(
     data: Annotated[Path | None, typer.Option(help="A folder of pairs.", show_default="the config's")] = None,
     val: Annotated[str | None, typer.Option(help="A folder of validation pairs, or 'none'.")] = None,
     teacher: Annotated[str | None, typer.Option(help="The frozen restorer that a student learns from.")] = None,
+    pretrained: Annotated[
+        str | None, typer.Option(help="The diffusion U-Net to fine-tune: ffhq, imagenet, a hub name or a folder.")
+    ] = None,
     restorer: Annotated[str | None, typer.Option(help="The frozen restorer in MPGNet's loss.")] = None,
     generator: Annotated[str | None, typer.Option(help="A generator that simulates pairs during training.")] = None,
     photos: Annotated[Path | None, typer.Option(help="Clean photos for it.", show_default="procedural scenes")] = None,

@@ -20,6 +20,7 @@ from torch.testing import assert_close
 from udctoolbox import modelfile
 from udctoolbox.component import Component, Model
 from udctoolbox.devices import seeded
+from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.registry import REGISTRIES, plugins
 
 _ODD_SIZES = ((1, 1), (7, 5), (37, 43))
@@ -140,11 +141,39 @@ def _check_adapter(adapter: Any) -> None:
     assert_close(adapter.inject(student[:1], teacher[:1]), features[:1], msg="an image depends on its batch")
 
 
+class GaussianDenoiser(Denoiser):
+    """The exact denoiser for images whose pixels are independent Gaussians, so that a sampler's answer is known."""
+
+    def __init__(self, mean: float, deviation: float) -> None:
+        super().__init__((1 - torch.linspace(1e-4, 0.02, 1000)).cumprod(0))
+        self.mean, self.variance = 2 * mean - 1, (2 * deviation) ** 2
+
+    def forward(self, sample: Tensor, timestep: Tensor) -> Tensor:
+        alpha = self.alphas_cumprod[timestep].view(-1, 1, 1, 1)
+        return self.mean + (sample / alpha.sqrt() - self.mean) * self.variance / (self.variance + 1 / alpha - 1)
+
+
+def _check_sampler(sampler: Any) -> None:
+    """It keeps the shape, follows the seed, takes a timestep for each image, and removes noise from a known prior."""
+    denoiser, timestep = GaussianDenoiser(0.5, 0.01), torch.tensor([20, 60])
+
+    def sample(degraded: Tensor) -> Tensor:
+        return sampler.eval()(denoiser, degraded, timestep)
+
+    for size in [sampler.frame_size] if sampler.frame_size else _ODD_SIZES:
+        clean = 0.5 + 0.01 * torch.randn(2, 3, *size)
+        noisy = clean + denoiser.deviations()[timestep].view(-1, 1, 1, 1) * torch.randn_like(clean)
+        _check_image_function(sample, noisy)
+    before, after = ((image - clean).square().mean((1, 2, 3)) for image in (noisy, _same_seed(sample, noisy)))
+    assert (after < before).all(), "the result is further from the clean image than the input"
+
+
 _CONTRACTS: dict[str, Callable[[Any], None]] = {
     "restorer": _check_restorer,
     "generator": _check_generator,
     "degradation": _check_degradation,
     "adapter": _check_adapter,
+    "sampler": _check_sampler,
     "loss": _check_loss,
     "metric": _check_metric,
 }

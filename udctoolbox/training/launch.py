@@ -4,7 +4,6 @@ import json
 import os
 import signal
 from collections.abc import Mapping
-from copy import copy
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -15,8 +14,7 @@ import torch
 import torch.distributed
 import torch.multiprocessing
 
-from udctoolbox.component import Model
-from udctoolbox.config import Config, leaves
+from udctoolbox.config import Config
 from udctoolbox.console import console
 from udctoolbox.devices import Device, pick_device
 from udctoolbox.errors import DivergedError, InputError
@@ -25,8 +23,9 @@ from udctoolbox.files import PathLike
 from udctoolbox.training import setup
 from udctoolbox.training.session import run_session, stop_on_signal
 from udctoolbox.training.setup import _resolve
+from udctoolbox.training.sources import PRETRAINED, fetch_sources
 from udctoolbox.training.workdir import WorkDir
-from udctoolbox.zoo.loading import ModelLike, load
+from udctoolbox.zoo.loading import ModelLike
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ def train(
     data: PathLike | None = None,
     val: PathLike | None = None,
     teacher: ModelLike | None = None,
+    pretrained: ModelLike | None = None,
     restorer: ModelLike | None = None,
     generator: ModelLike | None = None,
     photos: PathLike | None = None,
@@ -61,13 +61,14 @@ def train(
     """Run a training config, given as a path, a bundled name or a dict. ``overrides`` has dotted keys, as ``--set``.
 
     ``restorer`` is the frozen one in MPGNet's loss; ``generator`` simulates training pairs, from ``photos`` if given.
-    ``teacher`` is for distillation configs.
+    ``teacher`` is for distillation; ``pretrained`` is the U-Net that a diffusion config starts from.
     With ``nproc`` above 1, a script must call this under ``if __name__ == "__main__":``.
     """
     options: dict[str, Any] = {
         "data.train": data,
         "data.val": val,
         "simulate.photos": photos,
+        PRETRAINED: pretrained,
         "steps": steps,
         "seed": seed,
     }
@@ -81,8 +82,8 @@ def train(
     def set_up() -> WorkDir:
         if resume:
             return setup.resume(config, changes, demo, work_dir)
-        borrowed = _teachers_camera(_resolve(config, changes, demo))
-        return setup.start(config, changes | borrowed, demo, work_dir, lambda helper: run_session(helper, chosen))
+        fetched = fetch_sources(_resolve(config, changes, demo), demo)
+        return setup.start(config, changes | fetched, demo, work_dir, lambda helper: run_session(helper, chosen))
 
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         try:
@@ -104,25 +105,6 @@ def distill(config: PathLike | Config, teacher: ModelLike | None = None, **optio
     if not isinstance(task, dict) or "teacher" not in task:
         raise InputError("This config has no task.teacher. Run it with `udctool train`, or start from distill_phone.")
     return train(config, teacher=teacher, **options)
-
-
-def _teachers_camera(config: Config) -> dict[str, Model]:
-    """Overrides that put the teacher's calibrated camera wherever a config has ``dict(load="teacher.camera")``."""
-    values = dict(leaves(config))
-    keys = [key for key, value in values.items() if key.endswith(".load") and value == "teacher.camera"]
-    if not (keys := [key for key in keys if not key.startswith("demo.")]):
-        return {}
-    source = values.get("task.teacher.load")
-    teacher = None if source is None else load(source)
-    if teacher is None or not isinstance(camera := getattr(teacher, "camera", None), Model):
-        given = "none was given" if teacher is None else f"a {type(teacher).__name__} has none"
-        raise InputError(
-            f"This config takes its teacher's calibrated camera, but {given}. "
-            "Name a guided model with --teacher, or use the config distill_phone."
-        )
-    camera = copy(camera)
-    camera.info = teacher.info  # a model file describes only its outermost model
-    return dict.fromkeys(keys, camera)
 
 
 def _join(

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from udctoolbox.distillation.base import OUTPUT
 from udctoolbox.distillation.pairing import Pairing
 from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.inference.cost import MACS_SIZE, measure
@@ -39,6 +40,10 @@ class Distillation(Supervised):
 
     def networks(self) -> dict[str, nn.Module]:
         return {"model": self.trained}
+
+    def speed_up(self, *, compiled: bool) -> None:
+        if all(layer == OUTPUT for _, layer, _ in self.pairing.links):  # faster forms may pass a tapped layer by
+            self.model.speed_up_training(compiled=compiled)
 
     def prepare(self, frame: Tensor) -> Tensor:
         return self.pairing.prepare(self.model, self.teacher, frame)

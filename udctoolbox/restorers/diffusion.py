@@ -1,0 +1,87 @@
+"""The diffusion restorer (Masud and Ali 2023, Section 3.2)."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from udctoolbox.diffusion.base import Sampler
+from udctoolbox.diffusion.estimator import NoiseEstimator
+from udctoolbox.diffusion.networks import UNetDenoiser
+from udctoolbox.diffusion.tiles import tiled
+from udctoolbox.errors import InputError
+from udctoolbox.registry import RESTORERS, SAMPLERS
+from udctoolbox.restorers.base import Restorer
+
+_EXAMPLE_UNET = dict(
+    type="UNet2DModel",
+    block_out_channels=(8, 8),
+    down_block_types=("DownBlock2D", "DownBlock2D"),
+    up_block_types=("UpBlock2D", "UpBlock2D"),
+    layers_per_block=1,
+    norm_num_groups=2,
+)
+
+
+@RESTORERS.register_module()
+class Diffusion(Restorer):
+    """A diffusion U-Net, a DnCNN that chooses each image's timestep, and a sampler.
+
+    Args:
+        unet: See ``UNetDenoiser``. By default the paper's smaller one. Its weights start at random.
+        schedule: The noise schedule; see there too.
+        sampler: By default the paper's single step.
+        tile: Larger frames are restored as overlapping images of this side. Training sets it to its crop size.
+    """
+
+    multiple = 2  # tiles then start at even coordinates
+    example = dict(unet=_EXAMPLE_UNET, tile=32)
+
+    def __init__(
+        self,
+        *,
+        unet: Mapping[str, Any] | None = None,
+        schedule: Mapping[str, Any] | None = None,
+        sampler: Any = None,
+        tile: int = 256,
+    ) -> None:
+        super().__init__()
+        self.denoiser = UNetDenoiser(unet or dict(type="DiffUNet"), schedule or {}, tile)
+        self.channels = self.denoiser.channels
+        self.estimator = NoiseEstimator(self.channels)
+        self.use_tile(tile).use_sampler(sampler or dict(type="SingleStep"))
+
+    def use_sampler(self, sampler: Any) -> Self:
+        """Restore with another sampler, or its config, from now on and once saved."""
+        self.sampler: Sampler = SAMPLERS.build(sampler).to(self.device)
+        self.arguments["sampler"], self.frame_size = self.sampler, self.sampler.frame_size
+        return self
+
+    def use_tile(self, side: int) -> Self:
+        """Restore in tiles of another side, from now on and once saved."""
+        if side < 8 or side % 2:
+            raise InputError(f"Diffusion's tile, and so its crop_size, must be even and at least 8, not {side}.")
+        self.arguments["tile"] = self.denoiser.tile = side
+        return self
+
+    @torch.no_grad()
+    def timestep(self, images: Tensor) -> Tensor:
+        """For each image, the timestep whose noise is nearest to the estimated deviation."""
+        return self.denoiser.timestep(self.estimator(images))
+
+    def prepare(self, frame: Tensor) -> Tensor:
+        """A sampler that needs whole frames does all its work here."""
+        return self._sample(frame) if self.frame_size else frame
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        if self.frame_size:
+            return prepared
+        return tiled(lambda tiles, _: self._sample(tiles), prepared, self.denoiser.tile)
+
+    def for_inference(self, dtype: torch.dtype, *, compiled: bool = False) -> Callable[[Tensor], Tensor]:
+        """``forward`` has tiles of its own."""
+        return torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)(self.forward)
+
+    def _sample(self, images: Tensor) -> Tensor:
+        return self.sampler(self.denoiser, images, self.timestep(images))

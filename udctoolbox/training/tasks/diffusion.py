@@ -1,0 +1,135 @@
+"""Fine-tuning a diffusion U-Net on pairs, beside its noise estimator (Masud and Ali 2023, Section 3.2)."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from udctoolbox.devices import seeded
+from udctoolbox.errors import InputError
+from udctoolbox.reporting import Report, centre
+from udctoolbox.restorers.diffusion import Diffusion
+from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Update
+from udctoolbox.training.tasks.supervised import Supervised
+
+_NOISE_RANGE = (2 / 255, 70 / 255)
+_NOISY_COPIES = 6
+_REPORTED_LEVELS = (5, 10, 15, 25, 35, 50)
+
+
+@TASKS.register_module()
+class DiffusionFineTuning(Supervised):
+    """Trains the U-Net to predict the clean crop in one pass, at the timestep that the estimator chooses.
+
+    No gradient passes the choice of a timestep, so the estimator is supervised: it learns the deviation of noise that
+    is added to clean crops, and how far degraded crops are from clean ones.
+
+    Args:
+        pretrained: A ``Diffusion`` model whose U-Net and schedule to start from.
+        intermediate: The share of crops that are states between degraded and clean, as DDPM and DDIM meet them.
+        denoising: The share that are clean crops with Gaussian noise, as the posterior sampler meets them.
+    """
+
+    model: Diffusion
+
+    def __init__(
+        self,
+        *,
+        model: Any,
+        losses: dict[str, Any],
+        estimator_optimizer: dict[str, Any],
+        pretrained: Any = None,
+        intermediate: float = 0.0,
+        denoising: float = 0.0,
+    ) -> None:
+        if min(intermediate, denoising) < 0 or intermediate + denoising > 1:
+            raise InputError(
+                "task.intermediate and task.denoising are shares of a batch: at least 0, together at most 1."
+            )
+        if not (isinstance(model, Diffusion) or (isinstance(model, Mapping) and model.get("type") == "Diffusion")):
+            raise InputError("This task trains only model = dict(type='Diffusion').")
+        if pretrained is not None:
+            if not isinstance(pretrained, Diffusion) or isinstance(model, Diffusion):
+                raise InputError(
+                    "Name a U-Net with --pretrained or, to go on from model.load, --set task.pretrained=None."
+                )
+            model = {**model, **{key: pretrained.arguments[key] for key in ("unet", "schedule")}}
+        super().__init__(model=model, losses=losses)
+        if pretrained is not None:
+            self.model.denoiser.load_state_dict(pretrained.denoiser.state_dict())
+        self.estimator_optimizer, self.intermediate, self.denoising = estimator_optimizer, intermediate, denoising
+        # Children that are no network are frozen, so the model's parts take its place among them.
+        vars(self)["model"] = self._modules.pop("model")
+        for name, part in self.model.named_children():
+            self.add_module(name, part)
+
+    def networks(self) -> dict[str, nn.Module]:
+        return {"model": self.model.denoiser, "estimator": self.model.estimator}
+
+    def optimizer_config(self, network: str) -> dict[str, Any] | None:
+        return self.estimator_optimizer if network == "estimator" else None
+
+    def check(self, channels: int, crop_size: int) -> None:
+        if channels != self.model.channels:
+            raise InputError(f"The images have {channels} channels, but this U-Net takes {self.model.channels}.")
+        self.model.use_tile(crop_size)
+
+    def prepare(self, frame: Tensor) -> Tensor:
+        return frame
+
+    def train_step(self, update: Update) -> Losses:
+        return update("estimator", self.estimator_losses) | update("model", self.losses)
+
+    def estimator_losses(self, batch: Batch) -> Losses:
+        clean = batch.clean.repeat(_NOISY_COPIES, 1, 1, 1)
+        clean = clean.clamp(min=0) ** (1 - 0.6 * _uniform(clean))  # brighter images, as far as sRGB's
+        deviation = _noise_levels(clean)
+        noisy = clean + deviation * torch.randn_like(clean)
+        noisy = torch.where(_uniform(clean) < 0.5, noisy.clamp(0, 1), noisy)  # files clip their noise
+        error = (batch.degraded - batch.clean).square().mean((1, 2, 3)).sqrt().clamp(min=1 / 255)
+        ratio = self.model.estimator(torch.cat([noisy, batch.degraded])) / torch.cat([deviation.flatten(), error])
+        return {"estimator": ratio.log().abs().mean()}
+
+    def losses(self, batch: Batch) -> Losses:
+        clean, denoiser = batch.clean, self.model.denoiser
+        deviation = denoiser.deviations()[self.model.timestep(batch.degraded)].view(-1, 1, 1, 1)
+        kind = _uniform(clean)
+        # With the deviation down to a share r, DDIM keeps r of the degradation and DDPM r^2, plus noise for the rest.
+        share = torch.where(kind < self.intermediate, _uniform(clean), 1)
+        kept = share ** (1 + _uniform(clean))
+        noise, deviation = deviation * (share**2 - kept**2).clamp(min=0).sqrt(), deviation * share
+        plain, level = kind >= 1 - self.denoising, _noise_levels(clean)
+        kept, noise, deviation = kept * ~plain, level.where(plain, noise), level.where(plain, deviation)
+        state = clean + kept * (batch.degraded - clean) + noise * torch.randn_like(clean)
+        return self.criteria(denoiser.denoise(state, denoiser.timestep(deviation.flatten())), clean)
+
+    @torch.no_grad()
+    def describe(self, report: Report, samples: Sequence[Sample]) -> dict[str, Any]:
+        if not samples:
+            return {}
+        model, rows = self.model, []
+        crops = [centre(sample.target, 256)[None] for sample in samples]
+        for level in _REPORTED_LEVELS:
+            with seeded("estimator"):
+                noisy = [(crop + level / 255 * torch.randn_like(crop)).to(model.device) for crop in crops]
+            estimate = torch.cat([model.estimator(crop) for crop in noisy]).mean(0, keepdim=True)
+            timestep = model.denoiser.timestep(estimate).item()
+            rows.append({"deviation": level, "estimate": round(255 * estimate.item(), 2), "timestep": timestep})
+        report.heading("Noise estimator")
+        report.text(
+            "Gaussian noise was added to the centres of the clean images above. Deviations are in 8-bit levels."
+        )
+        report.table(["True deviation", "Mean estimate", "Timestep"], [list(row.values()) for row in rows])
+        return {"estimator": rows}
+
+
+def _uniform(images: Tensor) -> Tensor:
+    """A random number from 0 to 1 for each image."""
+    return torch.rand(len(images), 1, 1, 1, device=images.device)
+
+
+def _noise_levels(images: Tensor) -> Tensor:
+    low, high = _NOISE_RANGE
+    return low * (_uniform(images) * math.log(high / low)).exp()
