@@ -6,7 +6,21 @@ import typer
 
 from udctoolbox.console import note
 from udctoolbox.errors import DivergedError, InputError
-from udctoolbox.tools import bench, distill, evaluate, plugins, psf, restore, synthesize, train, zoo
+from udctoolbox.tools import (
+    adapt,
+    bench,
+    calibrate,
+    check,
+    distill,
+    evaluate,
+    leaderboard,
+    plugins,
+    psf,
+    restore,
+    synthesize,
+    train,
+    zoo,
+)
 
 app = typer.Typer(
     help="Calibrate, simulate and restore under-display cameras.",
@@ -19,7 +33,11 @@ app.command()(train.train)
 app.command()(distill.distill)
 app.command()(restore.restore)
 app.command()(evaluate.evaluate)
+app.command()(leaderboard.leaderboard)
+app.command()(check.check)
 app.command()(synthesize.synthesize)
+app.command()(adapt.adapt)
+app.command()(calibrate.calibrate)
 app.command()(psf.psf)
 app.command()(bench.bench)
 app.add_typer(zoo.app, name="zoo")

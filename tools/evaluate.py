@@ -9,13 +9,18 @@ import udctoolbox
 from udctoolbox.files import check_output
 from udctoolbox.tools.common import Device, Display, print_table
 
+PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."
+Protocol = Annotated[str | None, typer.Option(help=PROTOCOL_HELP, show_default="standard, or the dataset's own")]
+Metrics = Annotated[list[str] | None, typer.Option("--metric", help="A further metric: LPIPS, CIEDE2000, Flare, ...")]
+Split = Annotated[str | None, typer.Option(help="train, val or test.", show_default="test, then val")]
+
 
 def evaluate(
     entry: Annotated[str, typer.Argument(help="A model, a folder of outputs, or a challenge results.mat or zip.")],
     data: Annotated[Path, typer.Option(help="A folder of pairs.")],
-    protocol: Annotated[str, typer.Option(help="standard, or udc2020 for the challenge's SSIM.")] = "standard",
-    metric: Annotated[list[str] | None, typer.Option(help="A further registered metric.")] = None,
-    split: Annotated[str | None, typer.Option(help="train, val or test.", show_default="test, then val")] = None,
+    protocol: Protocol = None,
+    metric: Metrics = None,
+    split: Split = None,
     display: Display = None,
     json: Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")] = None,
     device: Device = None,
@@ -31,5 +36,5 @@ def evaluate(
     if json:
         write_result(result, json)
     named_split = f", {found} split" if (found := result["dataset"]["split"]) else ""
-    print(f"{entry} on {data}{named_split}, protocol {protocol}")
+    print(f"{entry} on {data}{named_split}, protocol {result['protocol']}")
     print_table(*score_table(result))

@@ -12,12 +12,20 @@ from udctoolbox.tools.common import MODEL_HELP, Device
 def restore(
     model: Annotated[str, typer.Argument(help=MODEL_HELP)],
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Image files or folders.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The results' folder, or a .zip: a 2020 challenge submission.")
+    ],
     input_space: Annotated[str | None, typer.Option(help="linear or srgb.", show_default="the model's")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
     device: Device = None,
 ) -> None:
     """Restore photos, keeping their names and bit depth."""
+    if output.suffix.lower() == ".zip":
+        count = udctoolbox.write_submission(
+            model, inputs, output, input_space=input_space, overwrite=overwrite, device=device
+        )
+        print(f"Restored {count} image{'s' * (count > 1)} into {output}")
+        return
     done = udctoolbox.restore_files(model, inputs, output, input_space=input_space, overwrite=overwrite, device=device)
     if done.written:
         print(f"Restored {len(done.written)} image{'s' * (len(done.written) > 1)} into {output}")

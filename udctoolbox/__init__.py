@@ -6,25 +6,35 @@ from typing import TYPE_CHECKING, Any
 from udctoolbox.errors import InputError as InputError
 
 if TYPE_CHECKING:
+    from udctoolbox.calibration.datasets import calibrate as calibrate
+    from udctoolbox.evaluation.leaderboard import leaderboard as leaderboard
     from udctoolbox.evaluation.scoring import evaluate as evaluate
     from udctoolbox.inference.cost import measure as measure
     from udctoolbox.inference.folders import restore_files as restore_files
     from udctoolbox.inference.images import restore as restore
+    from udctoolbox.inference.submission import write_submission as write_submission
     from udctoolbox.modelfile import save as save
     from udctoolbox.registry import plugins as plugins
     from udctoolbox.training.launch import distill as distill
     from udctoolbox.training.launch import train as train
+    from udctoolbox.workflows.adaptation import adapt as adapt
+    from udctoolbox.workflows.checking import check as check
     from udctoolbox.workflows.psf import psf as psf
     from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.zoo.loading import load as load
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {
+    "adapt": "workflows.adaptation",
+    "calibrate": "calibration.datasets",
     "measure": "inference.cost",
     "psf": "workflows.psf",
     "synthesize": "workflows.synthesis",
     "evaluate": "evaluation.scoring",
+    "leaderboard": "evaluation.leaderboard",
+    "check": "workflows.checking",
     "restore_files": "inference.folders",
+    "write_submission": "inference.submission",
     "restore": "inference.images",
     "plugins": "registry",
     "train": "training.launch",

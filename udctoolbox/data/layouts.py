@@ -2,18 +2,23 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+from udctoolbox.data.encodings import recognise
 from udctoolbox.data.images import is_hidden, natural_order
-from udctoolbox.data.pairs import Pair, folder_sources, listing, mat_sources, match
+from udctoolbox.data.pairs import Pair, Source, folder_sources, listing, mat_sources, match
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.files import PathLike
 
 _DEGRADED, _CLEAN = ("lq", "input", "degraded"), ("hq", "gt", "clean")
 _SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "val", "test": "test"}
 _DISPLAYS = {"toled": "toled", "poled": "poled"}
-_MAX_DEPTH = 4
+_PSF_FOLDER = re.compile(r"zte_new_\d+", re.IGNORECASE)
+_MAX_DEPTH, _SAMPLED = 4, 12
 
 TRAINING, VALIDATION, SCORING = ("train", None), ("val", "test", None, "train"), ("test", "val", None, "train")
 """Splits in order of preference; ``None`` stands for pairs whose folders name no split."""
@@ -27,10 +32,43 @@ class PairSet:
     clean: Path
     split: str | None
     display: str | None
+    psfs: tuple[Path, ...] = ()
+    """SYNTH has a folder of inputs for each PSF, all of the same clean images. These then stand for ``degraded``."""
 
-    def pairs(self, peak: float = 1.0) -> list[Pair]:
+    def sources(self) -> tuple[dict[str, Source], dict[str, Source]]:
+        """The degraded and the clean images by name, whether they have partners or not."""
         read = folder_sources if self.degraded.is_dir() else mat_sources
-        return match(read(self.degraded), read(self.clean), self.degraded, peak)
+        clean = read(self.clean)
+        if len(self.psfs) < 2:
+            return read(self.psfs[0] if self.psfs else self.degraded), clean
+        return (
+            {f"{psf.parent.name}/{name}": source for psf in self.psfs for name, source in read(psf).items()},
+            {f"{psf.parent.name}/{name}": source for psf in self.psfs for name, source in clean.items()},
+        )
+
+    def pairs(self, peak: float = 1.0, encoding: str = "unit") -> list[Pair]:
+        return match(*self.sources(), self.degraded, peak, encoding)
+
+    def encoding(self) -> str:
+        """That of SYNTH and MIPI, UDC-SIT or UDC-VIT if the layout and a few clean images say so; else ``"unit"``."""
+        clean = folder_sources(self.clean) if self.clean.is_dir() else {}
+        arrays = [source for source in clean.values() if source.label.lower().endswith((".npy", ".tif", ".tiff"))]
+
+        def samples() -> Iterator[np.ndarray]:
+            for source in arrays[:: len(arrays) // _SAMPLED + 1]:
+                with suppress(InputError):  # it is reported when it is read in earnest
+                    yield source.decode()
+
+        public = (self.degraded.name.lower(), self.clean.name.lower()) == ("input", "gt")
+        clips = all("/" in name for name in clean)
+        return recognise(samples(), {} if not public else {3: "8bit"} if clips else {4: "10bit"})
+
+    def scene(self, name: str) -> str:
+        """What pairs share if they are not independent: SYNTH's clean image, or the clip of a numbered frame."""
+        folder, _, stem = name.rpartition("/")
+        if len(self.psfs) > 1:
+            return name.partition("/")[2]
+        return folder if folder and stem.isdigit() else name
 
 
 def find_pairs(
@@ -47,26 +85,43 @@ def require_set(data: PathLike, splits: Sequence[str | None], display: str | Non
     raise InputError(f"{data} has no {splits[0]} split. To use another, name its own folder.")
 
 
-def find_set(data: PathLike, splits: Sequence[str | None], display: str | None = None) -> PairSet | None:
-    """The set of the first of ``splits`` that ``data`` has. Only names below ``data`` tell splits and displays."""
+def find_sets(data: PathLike, display: str | None = None) -> list[PairSet]:
+    """Every set under ``data``, or those of a display or a SYNTH PSF. Only names below ``data`` tell what they are."""
     root = Path(data)
     if not root.is_dir():
         raise InputError(f"There is no dataset folder {root}.")
     sets = list(_walk(root, ()))
     if not sets:
         raise InputError(f"{root} holds no pairs. Put degraded images in LQ/ and clean ones, named alike, in HQ/.")
-    if display:
+    if display and _PSF_FOLDER.fullmatch(display):
+        sets = [narrowed for found in sets if (narrowed := _one_psf(found, display))]
+        if not sets:
+            raise InputError(f"{root} holds no inputs in a folder {display}.")
+    elif display:
         wanted = _tag((display,), _DISPLAYS)
         if not wanted:
             raise unknown("display", display, _DISPLAYS)
         sets = [found for found in sets if found.display in (wanted, None)]
         if not sets:
             raise InputError(f"{root} holds no {wanted} pairs, only those of the other display.")
+    return sets
+
+
+def _one_psf(found: PairSet, name: str) -> PairSet | None:
+    if not found.psfs:
+        return found
+    psfs = tuple(psf for psf in found.psfs if psf.parent.name.lower() == name.lower())
+    return replace(found, psfs=psfs, display=psfs[0].parent.name) if psfs else None
+
+
+def find_set(data: PathLike, splits: Sequence[str | None], display: str | None = None) -> PairSet | None:
+    """The set of the first of ``splits`` that ``data`` has."""
+    sets = find_sets(data, display)
     for split in splits:
         candidates = [found for found in sets if found.split == split]
         if len(candidates) > 1:
             choices = listing([str(found.degraded.parent) for found in candidates])
-            raise InputError(f"{root} holds several datasets. Name the folder of one:{choices}")
+            raise InputError(f"{data} holds several datasets. Name the folder of one:{choices}")
         if candidates:
             return candidates[0]
     return None
@@ -86,14 +141,23 @@ def _walk(folder: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
     if degraded and clean:
         if len(degraded + clean) > 2:
             raise InputError(f"Keep one degraded and one clean folder of:{listing([str(p) for p in degraded + clean])}")
-        # In LQ/train and LQ/test the splits lie inside the halves, and must not be taken for one nested set.
-        inner = [p.name for p in degraded[0].iterdir() if p.name.lower() in _SPLITS and (clean[0] / p.name).is_dir()]
-        for split in inner or [""]:
-            yield _describe(degraded[0] / split, clean[0] / split, (*names, split))
+        yield from _halves(degraded[0], clean[0], names)
     if len(names) < _MAX_DEPTH:
         for path in entries:
             if path.name.lower() not in _DEGRADED + _CLEAN and path.is_dir():
                 yield from _walk(path, (*names, path.name))
+
+
+def _halves(degraded: Path, clean: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
+    """In LQ/train and LQ/test the splits lie inside the halves, and must not be taken for one nested set."""
+    psfs = sorted((path for path in degraded.iterdir() if _PSF_FOLDER.fullmatch(path.name)), key=natural_order)
+    sets = []
+    for split in sorted(path.name for path in clean.iterdir() if path.name.lower() in _SPLITS and path.is_dir()):
+        if inputs := tuple(psf / split for psf in psfs if (psf / split).is_dir()):
+            sets.append(replace(_describe(degraded, clean / split, (*names, split)), psfs=inputs))
+        elif (degraded / split).is_dir():
+            sets.append(_describe(degraded / split, clean / split, (*names, split)))
+    yield from sets or [_describe(degraded, clean, names)]
 
 
 def _describe(degraded: Path, clean: Path, names: tuple[str, ...]) -> PairSet:

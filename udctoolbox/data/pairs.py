@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from udctoolbox.data.images import check_values, grey_to_rgb, list_images, natural_order, read_picture, to_tensor
-from udctoolbox.errors import InputError
+from udctoolbox.data.encodings import get_encoding
+from udctoolbox.data.images import grey_to_rgb, list_images, natural_order, read_picture, to_tensor
+from udctoolbox.errors import InputError, unknown
 from udctoolbox.threads import read_ahead
 
 
@@ -33,11 +34,9 @@ class Source:
     def of_array(cls, label: str, pixels: np.ndarray) -> "Source":
         return cls(label, lambda: pixels)
 
-    def pixels(self, peak: float = 1.0) -> np.ndarray:
-        """(H, W, C) at the image's own depth, checked, with grey as RGB."""
-        pixels = self.decode()
-        check_values(pixels, self.label, peak)
-        return grey_to_rgb(pixels)
+    def pixels(self, peak: float = 1.0, encoding: str = "unit") -> np.ndarray:
+        """(H, W, C) at the image's own depth, checked and decoded, with grey as RGB."""
+        return grey_to_rgb(get_encoding(encoding).read(self.decode(), self.label, peak))
 
 
 @dataclass(frozen=True)
@@ -49,10 +48,12 @@ class Pair:
     clean: Source
     peak: float = 1.0
     """The largest value that float images should hold."""
+    encoding: str = "unit"
+    """How float files are brought to run from 0 to 1."""
 
     def pixels(self) -> tuple[np.ndarray, np.ndarray]:
         """The degraded and the clean image, which are sure to have one shape."""
-        degraded, clean = self.degraded.pixels(self.peak), self.clean.pixels(self.peak)
+        degraded, clean = (half.pixels(self.peak, self.encoding) for half in (self.degraded, self.clean))
         check_same_shape(self.degraded.label, degraded, self.clean.label, clean)
         return degraded, clean
 
@@ -125,7 +126,13 @@ def mat_sources(path: Path, content: bytes | None = None) -> dict[str, Source]:
     return {str(index): source(index) for index in range(shape[0])}
 
 
-def match(degraded: Mapping[str, Source], clean: Mapping[str, Source], where: object, peak: float = 1.0) -> list[Pair]:
+def match(
+    degraded: Mapping[str, Source],
+    clean: Mapping[str, Source],
+    where: object,
+    peak: float = 1.0,
+    encoding: str = "unit",
+) -> list[Pair]:
     """Pair images by name, in natural order. Any image without a partner is an error that lists them all."""
     orphans = [
         half[name].label for half, other in ((degraded, clean), (clean, degraded)) for name in half.keys() - other
@@ -134,7 +141,17 @@ def match(degraded: Mapping[str, Source], clean: Mapping[str, Source], where: ob
         raise InputError(f"These images have no partner of the same name; add it or remove them:{listing(orphans)}")
     if not degraded:
         raise InputError(f"{where} holds no PNG, JPEG, TIFF or .npy images.")
-    return [Pair(name, degraded[name], clean[name], peak) for name in sorted(degraded, key=natural_order)]
+    return [Pair(name, degraded[name], clean[name], peak, encoding) for name in sorted(degraded, key=natural_order)]
+
+
+def without(pairs: Sequence[Pair], names: Sequence[object]) -> list[Pair]:
+    """The pairs that ``names`` does not name."""
+    known, unwanted = [pair.name for pair in pairs], set(map(str, names))
+    for name in unwanted.difference(known):
+        raise unknown("pair", name, known)
+    if unwanted and unwanted.issuperset(known):
+        raise InputError("Every pair is excluded.")
+    return [pair for pair in pairs if pair.name not in unwanted]
 
 
 def listing(items: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from udctoolbox.console import note, progress_bar
 from udctoolbox.data.colour import check_space
+from udctoolbox.data.encodings import get_encoding
 from udctoolbox.data.images import SUFFIXES, Picture, list_images, read_picture, write_picture
 from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
@@ -49,6 +50,8 @@ def restore_files(
             note(
                 f"Taking the input to be {restorer.info.input_space}, as the model's is; --input-space overrides that."
             )
+        if restorer.info.encoding != "unit":
+            note(f"Taking float files to hold {get_encoding(restorer.info.encoding).summary}, as in training.")
 
     def read(source: Path) -> tuple[Path, Picture | None]:
         try:
@@ -91,6 +94,9 @@ def _plan(inputs: Sequence[PathLike], output: PathLike, result: Restored) -> dic
     folder, jobs = Path(output), {}
     for path in map(Path, inputs):
         sources = {path: Path(path.name)}
+        if path.suffix.lower() == ".mat" and path.is_file():
+            result.failed[path] = f"{path}: a .mat file is restored into a challenge submission. Use -o NAME.zip."
+            continue
         if path.is_dir():
             # The results of an earlier run into a subfolder are not inputs.
             inside = path.resolve() in folder.resolve().parents

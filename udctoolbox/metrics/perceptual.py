@@ -86,7 +86,7 @@ class LPIPS(Metric):
 
     def __init__(self, *, pretrained: bool = True) -> None:
         super().__init__()
-        self.features = vgg16_features(pretrained=pretrained)[:-1].to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.features = vgg16_features(pretrained=pretrained)[:-1].to(memory_format=torch.channels_last)
         path = str(distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth"))
         weights = torch.load(path, map_location="cpu", weights_only=True)
         for number, tap in enumerate(VGG_TAPS.values()):

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from datetime import timedelta
 
 from udctoolbox.config import dump_config
+from udctoolbox.evaluation.protocols import protocol_for
 from udctoolbox.evaluation.results import Result, make_result, score_table, write_result
 from udctoolbox.reporting import Report, new_figure
 from udctoolbox.training.hooks import ValidationHook
@@ -18,7 +19,9 @@ def write_outcome(trainer: Trainer, validation: ValidationHook, recipe: Recipe, 
     settings, state, task, model = trainer.settings, trainer.state, trainer.task, trainer.result_model
     path = trainer.folder.demo_data.name if recipe.demo else settings.data.val or settings.data.train
     dataset = {"path": path, "split": "val", "display": settings.data.display, "simulated": recipe.demo}
-    result = make_result(trainer.folder.path.resolve().name, "standard", dataset, validation.images)
+    result = make_result(
+        trainer.folder.path.resolve().name, protocol_for(model.info.encoding), dataset, validation.images
+    )
     result["kind"] = model.registry.name
     result["seen_in_training"] = [i.name for i in validation.images if i.fingerprint in model.info.training_data]
     result["training"] = {

@@ -19,7 +19,7 @@ from udctoolbox.errors import InputError, unknown
 from udctoolbox.files import PathLike
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.registry import GENERATORS, check_arguments
-from udctoolbox.training.datasets import Splits, find_splits, load_splits, write_demo_data
+from udctoolbox.training.datasets import Splits, ToneMapped, find_splits, load_splits, write_demo_data
 from udctoolbox.training.optimizers import build_optimizers
 from udctoolbox.training.settings import Settings, parse
 from udctoolbox.training.task import TASKS, Task
@@ -52,7 +52,8 @@ def build(config: Config, sources: Mapping[str, Model]) -> Parts:
     for key, source in sources.items():
         if (space := source.info.input_space) != settings.data.space:
             raise InputError(
-                f"{key} works on {space} images, but data.space is {settings.data.space}. They must match."
+                f"{key} works on {space} images, but data.space is {settings.data.space}. Choose a model for "
+                f"{settings.data.space} images or, if the pairs are {space}, --set data.space={space}."
             )
     with seeded(settings.seed, "weights"):
         task: Task = TASKS.build(settings.task, model=settings.model)
@@ -81,6 +82,10 @@ def open_run(folder: WorkDir) -> tuple[Recipe, Parts, Splits]:
     splits = load_splits(settings, folder.cache)
     for channels in {pair.shape[2] for pair in splits.train + splits.val}:
         parts.task.check(channels, settings.crop_size)
+    if splits.encoding == "hdr" and (plain_hdr := parts.simulation) and plain_hdr.generator.info.input_range[1] > 1:
+        parts.simulation = ToneMapped(
+            plain_hdr.generator, settings.simulate.photos, seed=settings.seed, size=plain_hdr.size
+        )
 
     seen = {pair.fingerprint for pair in splits.train}.union(*(s.info.training_data for s in sources.values()))
     terms = [settings.licence, *(source.info.licence for source in sources.values())]
@@ -89,6 +94,7 @@ def open_run(folder: WorkDir) -> tuple[Recipe, Parts, Splits]:
         parts.task.model.info,
         input_space=settings.data.space,
         input_range=(0.0, float(settings.data.peak)),
+        encoding=splits.encoding,
         training_data=sorted(seen),
         licence=licence,
         description=settings.description,

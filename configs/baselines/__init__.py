@@ -1,0 +1,1 @@
+"""The restorers that the two papers compare with."""

@@ -1,0 +1,3 @@
+"""NAFNet on the real P-OLED pairs."""
+
+_base_ = ["nafnet_toled.py", "../_base_/poled.py"]

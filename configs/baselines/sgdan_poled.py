@@ -1,0 +1,3 @@
+"""SGDAN on the real P-OLED pairs."""
+
+_base_ = ["sgdan_toled.py", "../_base_/poled.py"]

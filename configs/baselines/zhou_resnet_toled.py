@@ -1,0 +1,5 @@
+"""Zhou's ResNet on the real T-OLED pairs."""
+
+_base_ = ["../_base_/baseline.py", "../_base_/toled.py"]
+model = dict(type="ZhouResNet")
+demo = dict(steps=500)

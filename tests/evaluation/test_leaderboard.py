@@ -1,0 +1,216 @@
+import csv
+import json
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+import udctoolbox
+from udctoolbox.data.images import Picture, read_picture, write_picture
+from udctoolbox.evaluation import leaderboard as module
+from udctoolbox.evaluation.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW
+from udctoolbox.evaluation.protocols import Scorer
+from udctoolbox.evaluation.results import write_result
+from udctoolbox.evaluation.statistics import interval, paired_p
+from udctoolbox.inference import cost
+
+NAMES = ["<script>alert(1)</script>", "=1+1", "a|b *c* $x^$"]
+
+
+@pytest.fixture(autouse=True)
+def brief_timing(monkeypatch):
+    monkeypatch.setattr(cost, "_SECONDS", 1e-6)
+
+
+@pytest.fixture(scope="module")
+def data(make_pairs, tmp_path_factory):
+    return make_pairs(tmp_path_factory.mktemp("eight"), 8)
+
+
+def outputs(data, name, noise, seed=0):
+    rng = np.random.default_rng(seed)
+    for path in sorted((data / "HQ").iterdir()):
+        clean = read_picture(path).pixels
+        noisy = clean + rng.normal(0, noise, clean.shape)
+        write_picture(Path(name) / path.name, Picture(noisy.round().clip(0, 255).astype(np.uint8)))
+    return name
+
+
+def rank(entries, data=None, **options):
+    return udctoolbox.leaderboard(entries, data, **{"lpips": False} | options)
+
+
+def test_rows_are_ranked_with_intervals_costs_and_paired_tests(data, model_file):
+    entries = [outputs(data, "poor", 8), outputs(data, "good", 2), outputs(data, "twin", 2, seed=2), model_file]
+    (board,) = rank(entries, data).boards
+    rows = {row.name: row for row in board.rows}
+    assert {rows["good"].rank, rows["twin"].rank} == {1, 2} and rows["poor"].rank == 3 and rows[INPUT_NAME].rank > 3
+    verdicts = {frozenset((test.first, test.second)): test.verdict for test in board.comparisons}
+    assert verdicts[frozenset(("good", "twin"))] == TIED and verdicts[frozenset(("good", "poor"))] == DIFFERENT
+    model, alone = rows[str(model_file)], udctoolbox.evaluate(model_file, data)
+    assert model.mean == alone["mean"] and rows[INPUT_NAME].mean == alone["input"]
+    assert model.intervals["psnr"][0] < model.mean["psnr"] < model.intervals["psnr"][1]
+    assert model.cost["parameters"] == sum(p.numel() for p in udctoolbox.load(model_file).parameters())
+    assert model.cost["macs"] > 0 and model.cost["latency_ms"] > 0 and rows["good"].cost is None
+
+
+def test_five_images_are_too_few_to_say(udctool, pairs):
+    done = udctool("leaderboard", outputs(pairs, "good", 2), "--data", pairs, "--no-lpips")
+    assert done.code == 0 and TOO_FEW in done.out and "[" not in done.out
+
+
+def test_the_statistics_have_their_textbook_values():
+    rng = np.random.default_rng(0)
+    scores = np.stack([rng.normal(30, 2, 400), np.ones(400)])
+    low, high = interval(scores)
+    assert high - low == pytest.approx(2 * 1.96 * scores[0].std() / 20, rel=0.05)
+    assert paired_p(scores[:, :6] + np.array([[0.01], [0]]), scores[:, :6]) == pytest.approx(2 / 2**6)
+    assert paired_p(scores[:, :6], scores[:, :6]) == 1
+
+
+def test_other_protocols_or_data_are_never_ranked_together(data, pairs, model_file):
+    for name, folder, protocol in (("a", data, "standard"), ("b", data, "udc2020"), ("c", pairs, "standard")):
+        write_result(udctoolbox.evaluate(model_file, folder, protocol=protocol) | {"entry": name}, f"{name}.json")
+    boards = rank(["c.json", "b.json", "a.json", outputs(data, "good", 2)], data).boards
+    assert [{row.name for row in board.rows} - {INPUT_NAME} for board in boards] == [{"good", "a"}, {"c"}, {"b"}]
+
+
+def test_a_model_is_not_ranked_on_its_training_data(udctool, data, model_file):
+    model = udctoolbox.load(model_file)
+    model.info.training_data = [udctoolbox.evaluate(model, data)["images"][2]["fingerprint"]]
+    udctoolbox.save(model, "seen.safetensors")
+    assert "2 (seen in training)" in udctool("evaluate", "seen.safetensors", "--data", data, "--json", "seen.json").out
+    (board,) = rank(["seen.safetensors", "seen.json"], data).boards
+    assert [(row.rank, row.unranked) for row in board.rows] == [(1, None)] + [
+        (None, "trained on 1 of these 8 pairs")
+    ] * 2
+
+
+def test_only_what_changed_is_scored_again(data, model_file, monkeypatch):
+    entries = [outputs(data, "good", 2), model_file]
+    first = rank(entries, data)
+    scored, many = [], Scorer.many
+    monkeypatch.setattr(Scorer, "many", lambda self, images, *rest: scored.extend(images) or many(self, images, *rest))
+    monkeypatch.setattr(module, "measure", None)
+    assert rank(entries, data).json() == first.json() and not scored
+    shutil.copy2(data / "LQ/3.png", "good/3.png")
+    assert rank(entries, data).boards[0].rows[0].mean["psnr"] < first.boards[0].rows[0].mean["psnr"]
+    assert len(scored) == 1
+    rank(entries[:1], data, cache=False)
+    assert len(scored) == 1 + 16
+
+
+def test_lpips_is_a_column_by_default_and_lower_ranks_higher(pairs, monkeypatch):
+    from udctoolbox.metrics import perceptual
+
+    features = perceptual.vgg16_features(pretrained=False)
+    monkeypatch.setattr(perceptual, "vgg16_features", lambda **_: features)
+    standings = udctoolbox.leaderboard([outputs(pairs, "exact", 0)], pairs, rank_by="lpips_vgg")
+    assert standings.boards[0].rows[0].name == "exact" and "LPIPS (VGG)" in standings.markdown()
+
+
+@pytest.mark.parametrize("fault", ["missing", "size"])
+@pytest.mark.parametrize("kind", ["folder", "zip", "mat"])
+def test_an_incomplete_submission_is_refused_by_name(udctool, data, kind, fault):
+    entry, last = outputs(data, "entry", 2), Path("entry/7.png")
+    frames = np.stack([read_picture(path).pixels for path in sorted(Path(entry).iterdir())])
+    write_picture(last, Picture(frames[7, 1:])) if fault == "size" else last.unlink()
+    if kind == "zip":
+        entry = shutil.make_archive("entry", "zip", ".", "entry")
+    elif kind == "mat":
+        savemat("results.mat", {"results": frames[:, 1:] if fault == "size" else frames[:7]})
+        with zipfile.ZipFile(entry := "entry.zip", "w") as archive:
+            archive.write("results.mat")
+    done = udctool("leaderboard", entry, "--data", data, "--no-lpips", "-o", "board.json")
+    named = "\n  7" if fault == "missing" else "[0] is 48x31" if kind == "mat" else "7.png is 48x31"
+    assert done.code == 2 and named in done.err and not done.out and not Path("board.json").exists()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda r: [], lambda r: r | {"images": r["images"][1:]}, lambda r: r | {"format": 2}, lambda r: {"format": 1}],
+)
+def test_a_damaged_result_is_refused(udctool, pairs, damage):
+    Path("bad.json").write_text(json.dumps(damage(udctoolbox.evaluate(pairs / "LQ", pairs))))
+    done = udctool("leaderboard", "bad.json")
+    assert done.code == 2 and "bad.json" in done.err
+
+
+def test_a_saved_result_may_have_a_byte_order_mark_and_is_never_overwritten(udctool, pairs):
+    Path("saved.json").write_text(json.dumps(udctoolbox.evaluate(pairs / "LQ", pairs)), "utf-8-sig")
+    assert udctool("leaderboard", "saved.json").code == 0
+    assert udctool("leaderboard", "a=saved.json", "-o", "saved.json").code == 2
+    assert "--data" in udctool("leaderboard", pairs / "LQ").err
+
+
+def test_names_stay_text_and_quotes_stay_apart(udctool, data):
+    entries = [f"{NAMES[0]}={outputs(data, 'a', 1)}", outputs(data, NAMES[1], 2), f"{NAMES[2]}={outputs(data, 'c', 3)}"]
+    files = [part for suffix in ("md", "csv", "json", "html") for part in ("-o", f"board.{suffix}")]
+    done = udctool("leaderboard", *entries, "--data", data, "--no-lpips", "--published", "toled", *files)
+    assert all(name in done.out for name in NAMES) and done.out.index("quoted") < done.out.index("BNUDC")
+    saved = json.loads(Path("board.json").read_text())
+    assert [row["name"] for row in saved["boards"][0]["rows"]] == [*NAMES, INPUT_NAME] and saved["quoted"]
+    rows = list(csv.DictReader(Path("board.csv").read_text().splitlines()))
+    assert [row["entry"] for row in rows[:3]] == [NAMES[0], "'=1+1", NAMES[2]]
+    assert {(row["board"], row["rank"]) for row in rows[4:]} == {("quoted", "")}
+    from markdown_it import MarkdownIt
+
+    tokens = MarkdownIt().enable("table").parse(Path("board.md").read_text())
+    cells = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for cell in cells for child in cell} == {"text"}
+    assert set(NAMES) <= {"".join(child.content for child in cell) for cell in cells}
+    assert NAMES[0] not in Path("board.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("display", "restored", "untouched"),
+    [("Toled", (38.19375, 0.956745), (29.18855, 0.84254)), ("Poled", (34.28855, 0.945945), (14.85855, 0.640955))],
+)
+def test_the_real_samples_have_scikit_images_values(samples, display, restored, untouched):
+    (board,) = rank({"UCMNet": samples / "ucmnet-outputs" / display}, samples / "udc2020", display=display).boards
+    assert [row.name for row in board.rows] == ["UCMNet", INPUT_NAME]
+    for row, expected in zip(board.rows, (restored, untouched), strict=True):
+        assert (row.mean["psnr"], row.mean["ssim"]) == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_page_in_a_browser(data, model_file):
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not chromium:
+        pytest.skip("Chromium is not on PATH")
+    api = pytest.importorskip("playwright.sync_api")
+    entries = {NAMES[0]: outputs(data, "a", 1), NAMES[1]: outputs(data, "b", 4), NAMES[2]: model_file}
+    url = rank(entries, data, published=["poled"]).write("board.html").resolve().as_uri()
+    with api.sync_playwright() as driver:
+        page, trouble = driver.chromium.launch(executable_path=chromium).new_page(offline=True), []
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("dialog", lambda dialog: trouble.append(dialog) or dialog.dismiss())
+        page.on(
+            "request", lambda request: request.url == url or request.url.startswith("data:") or trouble.append(request)
+        )
+        page.goto(url)
+        names = page.locator(".ranking tbody td:nth-child(2)")
+        ranked = names.all_inner_texts()
+        assert set(ranked) == {*NAMES, INPUT_NAME}
+        page.locator(".ranking th", has_text="PSNR").click()
+        assert names.all_inner_texts() == ranked[::-1]
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+
+        stage = page.locator("#stage")
+        pictures = [stage.screenshot()]
+        box = stage.bounding_box()
+        page.mouse.move(box["x"] + box["width"] / 2, middle := box["y"] + box["height"] / 2)
+        page.mouse.down()
+        page.mouse.move(box["x"] + box["width"] / 4, middle)
+        page.mouse.up()
+        assert float(page.input_value("#split")) == pytest.approx(25, abs=1)
+        pictures.append(stage.screenshot())
+        page.locator("#zoom").fill("2")
+        assert page.locator("#left-picture").bounding_box()["width"] == pytest.approx(4 * box["width"], abs=1)
+        pictures.append(stage.screenshot())
+        page.select_option("#image", index=1)
+        pictures.append(stage.screenshot())
+        assert len(set(pictures)) == 4 and page.inner_text("#right-caption").startswith(NAMES[0])
+        assert not trouble

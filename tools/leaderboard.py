@@ -1,0 +1,57 @@
+"""``udctool leaderboard``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import udctoolbox
+from udctoolbox.errors import InputError
+from udctoolbox.files import check_output
+from udctoolbox.tools.common import Device, Display, print_table
+from udctoolbox.tools.evaluate import Metrics, Protocol, Split
+
+_ENTRIES = "Models, folders of outputs, submissions or saved .json results. NAME=PATH names a row."
+_OUTPUT = "Also write this .html, .md, .csv or .json file. Can be repeated."
+
+
+def leaderboard(
+    entries: Annotated[list[str], typer.Argument(metavar="ENTRY...", help=_ENTRIES)],
+    data: Annotated[Path | None, typer.Option(help="A folder of pairs; saved results need none.")] = None,
+    output: Annotated[list[Path] | None, typer.Option("--output", "-o", help=_OUTPUT)] = None,
+    protocol: Protocol = None,
+    metric: Metrics = None,
+    lpips: Annotated[bool, typer.Option(help="LPIPS takes a CPU core about 3 s a megapixel.")] = True,
+    rank_by: Annotated[str, typer.Option(help="psnr, ssim, lpips_vgg, ...")] = "psnr",
+    published: Annotated[list[str] | None, typer.Option(help="Quote published scores: toled, poled or synth.")] = None,
+    split: Split = None,
+    display: Display = None,
+    cache: Annotated[bool, typer.Option(help="Reuse the scores and timings of unchanged entries.")] = True,
+    device: Device = None,
+) -> None:
+    """Rank restorers beside the untouched input, and say which differences are more than chance."""
+    from udctoolbox.evaluation.standings import SUFFIXES
+
+    sources = {Path(part).resolve() for entry in entries for part in (entry, entry.partition("=")[2])}
+    for path in output or ():
+        if check_output(path, *SUFFIXES).resolve() in sources or path.resolve() in {s / "result.json" for s in sources}:
+            raise InputError(f"{path} is one of the entries. Write the leaderboard to another file.")
+    standings = udctoolbox.leaderboard(
+        entries,
+        data,
+        protocol=protocol,
+        metrics=metric or (),
+        lpips=lpips,
+        rank_by=rank_by.lower(),
+        published=published or (),
+        split=split,
+        display=display,
+        cache=cache,
+        device=device,
+    )
+    for table in standings.tables():
+        print(table.title)
+        print_table(table.header, table.rows)
+        print(*table.notes, "", sep="\n")
+    for path in output or ():
+        print(f"Wrote {standings.write(path)}")

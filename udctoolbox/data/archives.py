@@ -1,0 +1,64 @@
+"""The images in a challenge submission's zip file."""
+
+import unicodedata
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from udctoolbox.data.images import SUFFIXES, is_hidden, read_picture
+from udctoolbox.data.pairs import Source, mat_sources
+from udctoolbox.errors import InputError
+
+MAX_MEMBER_BYTES = 2 << 30
+
+
+def zip_sources(path: Path) -> tuple[dict[str, Source], bool]:
+    """The frames of a zip's one .mat file or else its image files, and whether they have names of their own."""
+    with _opened(path) as archive:
+        members = {PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()}
+        members = {name: member for name, member in members.items() if not any(map(is_hidden, name.parts))}
+        if any(member.file_size > MAX_MEMBER_BYTES for member in members.values()):
+            raise InputError(f"{path} unpacks to more than the limit of {MAX_MEMBER_BYTES >> 30} GiB.")
+        stacks = [member for name, member in members.items() if name.suffix.lower() == ".mat"]
+        images = [name for name in members if name.suffix.lower() in SUFFIXES]
+        if len(stacks) == 1:
+            return mat_sources(path, archive.read(stacks[0])), False
+    if stacks or not images:
+        raise InputError(f"{path} must hold one results.mat, or images, but holds {len(stacks)} .mat files.")
+    sources: dict[str, Source] = {}
+    # People zip the folder as often as its files.
+    shared = set.intersection(*(set(image.parents) for image in images))
+    depth = max((len(folder.parts) for folder in shared), default=0)
+    for image in images:
+        name = unicodedata.normalize("NFC", "/".join(image.with_suffix("").parts[depth:]))
+        if name in sources:
+            raise InputError(f"{sources[name].label} and {image} have the same name. Remove one of them.")
+        sources[name] = Source(f"{path}/{image}", partial(_decode, path, members[image].filename), path)
+    return sources, True
+
+
+def _decode(path: Path, member: str) -> np.ndarray:
+    with _opened(path) as archive, TemporaryDirectory() as folder:
+        copy = Path(folder) / f"image{PurePosixPath(member).suffix}"
+        copy.write_bytes(archive.read(member))
+        try:
+            return read_picture(copy).pixels
+        except InputError as error:
+            raise InputError(str(error).replace(str(copy), f"{path}/{member}")) from error
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is cut short, damaged or not a zip file.") from error
+    except RuntimeError as error:  # a password, or a method of compression that Python lacks
+        raise InputError(f"Cannot unpack {path}: {error}. Zip it again, plainly.") from error
