@@ -7,7 +7,7 @@ import typer
 
 import udctoolbox
 from udctoolbox.console import note
-from udctoolbox.tools.common import Device, Display, print_table
+from udctoolbox.tools.common import Device, Display, Exclude, print_table
 
 
 def calibrate(
@@ -15,6 +15,7 @@ def calibrate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The camera's .safetensors file.")],
     input_space: Annotated[str, typer.Option(help="Of the pairs: linear or srgb.")] = "linear",
     display: Display = None,
+    exclude: Exclude = None,
     licence: Annotated[str, typer.Option(help="The terms of use to store in the file.")] = "unspecified",
     device: Device = None,
 ) -> None:
@@ -23,7 +24,7 @@ def calibrate(
 
     note(f"Taking the pairs to be {input_space}; --input-space says otherwise.")
     result = udctoolbox.calibrate(
-        data, output, input_space=input_space, display=display, licence=licence, device=device
+        data, output, input_space=input_space, display=display, licence=licence, exclude=exclude or (), device=device
     )
     print_table(*score_table(result.findings))
     print(f"Camera: {output}\nReport: {result.report}")

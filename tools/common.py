@@ -14,6 +14,7 @@ Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1, ...", show_
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key.")]
 Precision = Annotated[str, typer.Option(help="fp32, fp16 or bf16; auto reduces it only where that is safe.")]
 SelfEnsemble = Annotated[bool, typer.Option("--self-ensemble", help="Average over eight flips and turns.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A pair to leave out.")]
 Display = Annotated[str | None, typer.Option(help="toled or poled, where DATA holds both.")]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -77,6 +78,10 @@ class Report:
 
     def text(self, text: str, *, warning: bool = False) -> None:
         self.blocks.append({"kind": "warning" if warning else "text", "text": text})
+
+    def link(self, text: str, target: Path) -> None:
+        """A link to another page, relative to this one."""
+        self.blocks.append({"kind": "link", "text": text, "target": quote(target.as_posix())})
 
     def code(self, text: str) -> None:
         self.blocks.append({"kind": "code", "text": text})

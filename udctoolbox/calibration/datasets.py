@@ -14,7 +14,7 @@ from udctoolbox.console import note
 from udctoolbox.data.colour import check_space
 from udctoolbox.data.images import to_tensor
 from udctoolbox.data.layouts import TRAINING, require_set
-from udctoolbox.data.pairs import fingerprint
+from udctoolbox.data.pairs import fingerprint, without
 from udctoolbox.devices import Device, pick_device
 from udctoolbox.files import PathLike, check_output
 from udctoolbox.generators.cascade import Cascade
@@ -50,6 +50,7 @@ def calibrate(
     input_space: str = "linear",
     display: str | None = None,
     licence: str = "unspecified",
+    exclude: Sequence[str] = (),
     device: Device = None,
 ) -> Calibration:
     """Fit a camera to the training pairs in ``data``. Pairs that are unrelated or out of line are named and left out.
@@ -59,7 +60,7 @@ def calibrate(
     check_space(input_space)
     device = pick_device(device)
     found = require_set(data, TRAINING, display)
-    pairs = found.pairs(encoding=(encoding := found.encoding()))
+    pairs = without(found.pairs(encoding=(encoding := found.encoding())), exclude)
     path = None if output is None else check_output(output, ".safetensors")
     report = check_output(path.with_suffix(".html"), ".html") if path else None
     names, fingerprints = [pair.name for pair in pairs], {}

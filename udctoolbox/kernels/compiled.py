@@ -1,4 +1,4 @@
-"""DWFormer's block for training on a GPU: it stays (N, H, W, C), and torch.compile fuses all but the depth-wise layer."""
+"""DWFormer's block for training on a GPU: (N, H, W, C) throughout, compiled around the Triton depth-wise layer."""
 
 from typing import Any
 

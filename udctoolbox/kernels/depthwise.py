@@ -17,13 +17,13 @@ WEIGHT_GRADIENT = dict(VECTOR=2, UNROLL=4, ROWS=64, num_warps=4)
 
 
 @triton.jit
-def mirror(index, length):
+def mirror(index: tl.tensor, length: tl.tensor) -> Any:
     index = tl.abs(index)
     return tl.maximum(tl.where(index >= length, 2 * length - 2 - index, index), 0)
 
 
 @triton.jit
-def _lanes(C: tl.constexpr, VECTOR: tl.constexpr, THREADS: tl.constexpr):
+def _lanes(C: tl.constexpr, VECTOR: tl.constexpr, THREADS: tl.constexpr) -> Any:
     """This program's columns (THREADS, 1) and channels (THREADS, VECTOR) of a row."""
     group = tl.program_id(0) * THREADS + tl.arange(0, THREADS)[:, None]
     return group // (C // VECTOR), group % (C // VECTOR) * VECTOR + tl.arange(0, VECTOR)[None, :]
@@ -31,9 +31,19 @@ def _lanes(C: tl.constexpr, VECTOR: tl.constexpr, THREADS: tl.constexpr):
 
 @triton.jit(do_not_specialize=["height", "width"])
 def _correlate(
-    INPUT, WEIGHT, BIAS, OUTPUT, height, width,
-    C: tl.constexpr, GROW: tl.constexpr, VECTOR: tl.constexpr, THREADS: tl.constexpr, UNROLL: tl.constexpr, ROWS: tl.constexpr,
-):  # fmt: skip
+    INPUT: tl.tensor,
+    WEIGHT: tl.tensor,
+    BIAS: tl.tensor,
+    OUTPUT: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    C: tl.constexpr,
+    GROW: tl.constexpr,
+    VECTOR: tl.constexpr,
+    THREADS: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     """GROW 0: ReLU of the mirrored correlation. GROW 2: the full correlation of the input extended with zeros."""
     x, c = _lanes(C, VECTOR, THREADS)
     out_height, out_width = height + 2 * GROW, width + 2 * GROW
@@ -78,9 +88,17 @@ def _correlate(
 
 @triton.jit(do_not_specialize=["height", "width"])
 def _weight_gradient(
-    INPUT, GRADIENT, PARTS, height, width,
-    C: tl.constexpr, VECTOR: tl.constexpr, THREADS: tl.constexpr, UNROLL: tl.constexpr, ROWS: tl.constexpr,
-):  # fmt: skip
+    INPUT: tl.tensor,
+    GRADIENT: tl.tensor,
+    PARTS: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    C: tl.constexpr,
+    VECTOR: tl.constexpr,
+    THREADS: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
     """Each column's share of the 25 sums. They are added up afterwards, in a fixed order."""
     x, c = _lanes(C, VECTOR, THREADS)
     image = tl.program_id(2).to(tl.int64) * height * width * C

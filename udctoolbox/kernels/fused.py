@@ -24,7 +24,15 @@ CONVOLUTION = dict(PIXELS=128, num_warps=4, num_stages=2)
 
 
 @triton.jit(do_not_specialize=["pixels"])
-def _pool(HIDDEN, SCORE, PARTS, pixels, C: tl.constexpr, CP: tl.constexpr, PIXELS: tl.constexpr):
+def _pool(
+    HIDDEN: tl.tensor,
+    SCORE: tl.tensor,
+    PARTS: tl.tensor,
+    pixels: tl.tensor,
+    C: tl.constexpr,
+    CP: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
     """One program's part of ACA's softmax: its weighted sum, its largest score and its total weight."""
     c = tl.arange(0, CP)
     score = tl.load(SCORE + c)[None, :]
@@ -46,7 +54,15 @@ def _pool(HIDDEN, SCORE, PARTS, pixels, C: tl.constexpr, CP: tl.constexpr, PIXEL
 
 
 @triton.jit
-def _gate(PARTS, FIRST, SECOND, PROJECT, GATED, CP: tl.constexpr, PROGRAMS: tl.constexpr):
+def _gate(
+    PARTS: tl.tensor,
+    FIRST: tl.tensor,
+    SECOND: tl.tensor,
+    PROJECT: tl.tensor,
+    GATED: tl.tensor,
+    CP: tl.constexpr,
+    PROGRAMS: tl.constexpr,
+) -> None:
     """Finish the softmax, and scale the rows of the projection by ACA's gate."""
     c, parts = tl.arange(0, CP), PARTS + tl.arange(0, PROGRAMS) * (CP + 4)
     peaks = tl.load(parts + CP)
@@ -60,9 +76,23 @@ def _gate(PARTS, FIRST, SECOND, PROJECT, GATED, CP: tl.constexpr, PROGRAMS: tl.c
 
 @triton.jit(do_not_specialize=["pixels"])
 def _pointwise(
-    Z, HIDDEN, PROJECT, PROJECT_BIAS, EXPAND, EXPAND_BIAS, CONTRACT, CONTRACT_BIAS, MIX, MIX_BIAS, pixels,
-    C: tl.constexpr, CP: tl.constexpr, WIDE: tl.constexpr, PIXELS: tl.constexpr, CHUNK: tl.constexpr,
-):  # fmt: skip
+    Z: tl.tensor,
+    HIDDEN: tl.tensor,
+    PROJECT: tl.tensor,
+    PROJECT_BIAS: tl.tensor,
+    EXPAND: tl.tensor,
+    EXPAND_BIAS: tl.tensor,
+    CONTRACT: tl.tensor,
+    CONTRACT_BIAS: tl.tensor,
+    MIX: tl.tensor,
+    MIX_BIAS: tl.tensor,
+    pixels: tl.tensor,
+    C: tl.constexpr,
+    CP: tl.constexpr,
+    WIDE: tl.constexpr,
+    PIXELS: tl.constexpr,
+    CHUNK: tl.constexpr,
+) -> None:
     """The rest of Eq. 9 into Z, and the next block's first layer into HIDDEN."""
     first = tl.program_id(0).to(tl.int64) * PIXELS
     p, c = tl.arange(0, PIXELS)[:, None], tl.arange(0, CP)
@@ -85,10 +115,23 @@ def _pointwise(
 
 @triton.jit(do_not_specialize=["height", "width"])
 def _convolution(
-    INPUT, SECOND, WEIGHT, BIAS, OUTPUT, height, width,
-    C: tl.constexpr, CP: tl.constexpr, OUT: tl.constexpr, OUTP: tl.constexpr, SIDE: tl.constexpr, STRIDE: tl.constexpr,
-    MIRROR: tl.constexpr, SHUFFLE: tl.constexpr, PIXELS: tl.constexpr,
-):  # fmt: skip
+    INPUT: tl.tensor,
+    SECOND: tl.tensor,
+    WEIGHT: tl.tensor,
+    BIAS: tl.tensor,
+    OUTPUT: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    C: tl.constexpr,
+    CP: tl.constexpr,
+    OUT: tl.constexpr,
+    OUTP: tl.constexpr,
+    SIDE: tl.constexpr,
+    STRIDE: tl.constexpr,
+    MIRROR: tl.constexpr,
+    SHUFFLE: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
     """A convolution as a matrix product for each tap. SECOND is concatenated to the input, and brings a ReLU."""
     blocks = tl.cdiv(width // STRIDE, PIXELS)
     phase = tl.program_id(0) % (SHUFFLE * SHUFFLE)  # of the pixel shuffle

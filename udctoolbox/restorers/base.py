@@ -29,7 +29,7 @@ class Restorer(Model):
     min_size: int = 1
     """...and at least this."""
     safe_precisions: tuple[str, ...] = ()
-    """Of ``"fp16"`` on a GPU and ``"bf16"`` on a CPU, those measured to cost less than 0.02 dB. They become defaults."""
+    """Of ``"fp16"`` on a GPU and ``"bf16"`` on a CPU, those that cost less than 0.02 dB. They become defaults."""
 
     def prepare(self, frame: Tensor) -> Tensor:
         """Whole-frame work. The result has the frame's height and width, and any number of channels."""

@@ -37,8 +37,10 @@ class LogHook(Hook):
         self.pending: list[Losses] = []
 
     def before_train(self, runner: Trainer) -> None:
-        self.row = self.bar.add_task("Training", total=runner.settings.steps, completed=runner.state.step)
-        self.interval = max(1, min(100, runner.settings.steps // 100))
+        minutes = runner.settings.minutes  # a timed run's bar counts seconds
+        self.total = round(60 * minutes) if minutes else runner.settings.steps
+        self.row = self.bar.add_task("Training", total=self.total, completed=round(runner.progress * self.total))
+        self.interval = max(1, min(50, runner.settings.steps // 100))
         self.timings: list[float] = [runner.state.seconds]
         self.estimated = False
 
@@ -47,7 +49,7 @@ class LogHook(Hook):
         if not self.estimated:
             self._estimate(runner)
         state = runner.state
-        self.bar.update(self.row, completed=round(runner.progress * runner.settings.steps))
+        self.bar.update(self.row, completed=round(runner.progress * self.total))
         if state.step % self.interval and not runner.checkpoint_due:
             return  # reading a loss makes the CPU wait for the GPU
         means = torch.stack([torch.stack(list(losses.values())) for losses in self.pending]).mean(0)

@@ -19,6 +19,8 @@ class Data:
     train: str | None = None
     val: str | None = None
     """By default the validation split of ``train``, or else some of its pairs. ``"none"`` turns validation off."""
+    exclude: list[Any] = field(default_factory=list)
+    """Names of pairs not to train on."""
     display: str | None = None
     space: Space = "linear"
     peak: float = 1.0

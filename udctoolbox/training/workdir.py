@@ -1,6 +1,7 @@
 """The folder that holds a run. Nothing in it depends on where it is, so it can be moved."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -56,12 +57,16 @@ class WorkDir:
                 continue
         return cls(folder)
 
+    @staticmethod
+    def latest(path: PathLike | None, name: str) -> Path:
+        """``path``, or the last folder that ``create`` named after ``name``."""
+        numbered = (run for run in DEFAULT_ROOT.glob("*") if re.fullmatch(rf"{re.escape(name)}-[0-9]+", run.name))
+        return max(numbered, key=natural_order, default=DEFAULT_ROOT / name) if path is None else Path(path)
+
     @classmethod
     def existing(cls, path: PathLike | None, name: str) -> "WorkDir":
-        """``path``, or the latest run that ``create`` named after ``name``."""
-        if path is None:
-            runs = [run for run in DEFAULT_ROOT.glob("*") if run.name.removeprefix(f"{name}-").isdigit()]
-            path = max([DEFAULT_ROOT / name, *(run for run in runs if run.name.startswith(name))], key=natural_order)
+        """The run in ``latest(path, name)``."""
+        path = cls.latest(path, name)
         if not cls(path)._recipe.is_file():
             raise InputError(f"There is no run to resume in {path}. Name its folder with --work-dir.")
         return cls(path)

@@ -1,0 +1,95 @@
+"""Trains the zoo's models, and the leave-one-out models whose scores their cards give.
+
+    python recipes/train_zoo.py KIND PAIRS OUT [--without PAIR] [--steps N]
+
+PAIRS is one camera's folder of pairs; the zoo's are two UDC 2020 pairs a display. Run `guided` first: the other kinds
+use its camera. `real` and `simulated` are the ablation's rows: the guided network without the inversion.
+Each run writes OUT/KIND-CAMERA[-without-PAIR].safetensors and, with a held-out pair, its scores as .json.
+Then `python recipes/write_index.py OUT` updates the package.
+"""
+
+import argparse
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import udctoolbox
+from udctoolbox.data.layouts import find_pairs
+from udctoolbox.registry import RESTORERS
+from udctoolbox.restorers.guided import Guided
+from udctoolbox.workflows.held_out import score_held_out
+
+LICENCE = "research use only (UDC 2020)"
+STEPS = dict(guided=12_000, lite=8_000, dwformer=3_000, real=4_000, simulated=4_000)
+DWFORMER = {
+    "batch_size": 8,
+    "crop_size": 192,
+    "optimizer": dict(type="AdamW", lr=2e-3, betas=(0.9, 0.99)),
+    "ema_decay": 0.99,
+    "simulate": dict(ratio=0.75, pool=32, refresh=25),
+}
+
+
+@RESTORERS.register_module()
+class Unguided(Guided):
+    """The guided network on the frame as it is, scaled by the camera's mean gain."""
+
+    def prepare(self, frame: Tensor) -> Tensor:
+        frame = frame / self.optics.cell_gain().mean((2, 3), keepdim=True)
+        return torch.cat([frame, *[torch.zeros_like(frame)] * len(self.penalties)], 1)
+
+
+def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
+    kind, steps = options.kind, options.steps or STEPS[options.kind]
+    exclude, output = [options.without] * bool(options.without), options.out / f"{kind}-{suffix}.safetensors"
+    guided, camera = (options.out / f"{name}-{suffix}.safetensors" for name in ("guided", "camera"))
+    shared: dict[str, Any] = dict(steps=steps, work_dir=work_dir, overrides={"deterministic": False})
+    if kind == "guided":
+        done = udctoolbox.adapt(
+            options.pairs, output, exclude=exclude, input_space=options.space, licence=LICENCE, **shared
+        )
+        udctoolbox.save(udctoolbox.load(done.camera), camera)
+        return output
+    shared["overrides"] |= {"data.exclude": exclude, "data.space": options.space, "licence": LICENCE}
+    shared |= dict(data=options.pairs, val="none")
+    if kind == "lite":
+        run = udctoolbox.distill("distill_lite", guided, **shared)
+    elif kind == "dwformer":
+        shared["overrides"] |= DWFORMER
+        run = udctoolbox.train("dwformer_quick", generator=camera, **shared)
+    else:
+        shared["overrides"] |= {"model": dict(type="Unguided", camera=dict(load=str(camera)))}
+        shared["overrides"] |= {"simulate.ratio": 0.0} if kind == "real" else {}
+        run = udctoolbox.train("guided", generator=camera, **shared)
+    model = udctoolbox.load(run.model)
+    model.info = replace(model.info, licence=LICENCE)
+    return udctoolbox.save(model, output, half=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("kind", choices=STEPS)
+    parser.add_argument("pairs", type=Path)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--without", help="the pair to hold out and score")
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--space", default="linear")
+    options = parser.parse_args()
+    camera = options.pairs.name.lower()
+    with TemporaryDirectory() as work_dir:
+        model = make(options, camera + f"-without-{options.without}" * bool(options.without), Path(work_dir))
+    if options.without:
+        pairs = {pair.name: pair for pair in find_pairs(options.pairs)}
+        pair, outputs = pairs.pop(options.without), options.out / "held_out" / f"{options.kind}-{camera}"
+        scores = asdict(score_held_out(model, pair, list(pairs.values()), outputs, None))
+        model.with_suffix(".json").write_text(text := json.dumps(scores, default=str))
+        print(model.stem, text)
+
+
+if __name__ == "__main__":
+    main()
