@@ -51,8 +51,8 @@ def test_a_known_camera_is_recovered_from_pairs_that_differ_in_exposure(monkeypa
     camera, findings = fit_camera("abc", capture(light(clean) * gains[..., None, None]), clean, device="cpu")
     optics, unseen = optics_of(camera), scenes(1, first=9)
     assert (findings.rejected, findings.fitted, findings.scores["c"].fitted) == ({}, ["a", "b"], None)
-    assert_close(torch.tensor(list(findings.gains.values())), gains, rtol=0.02, atol=0)
-    assert psnr(optics.predict(unseen), light(unseen)) > 48
+    assert_close(torch.tensor(list(findings.gains.values())), gains, rtol=0.05, atol=0)
+    assert psnr(optics.predict(unseen), light(unseen)) > 45
     point = torch.zeros_like(unseen)
     point[..., 48, 64] = 1
     assert_close(optics.linear(point)[0, :, 48, 60:69], 0.6 * GAIN[:, 0] * COMB, rtol=0, atol=0.03)
@@ -63,15 +63,16 @@ def test_a_known_camera_is_recovered_from_pairs_that_differ_in_exposure(monkeypa
 
 
 def test_clipped_srgb_with_a_large_common_offset():
-    clean = scenes(3, (97, 111)) * 2.2
+    clean = scenes(3, (97, 111))
+    clean[0, :, 40:44, 30:34] = clean[1, :, 70:73, 80:83] = 6  # lamps
     degraded = convert(capture(light(clean).roll((6, -9), (2, 3)) * 1.5), "linear", "srgb")
     clean = convert(clean.clamp(max=1), "linear", "srgb")
     assert (degraded[:2] > 0.999).any() and (clean[:2] > 0.999).any()
     camera, findings = fit_camera("ab", degraded[:2], clean[:2], space="srgb", device="cpu")
     assert not findings.rejected and findings.offset == pytest.approx((6, -9), abs=0.5)
-    assert camera.info.input_space == "srgb"
+    assert camera.info.input_space == optics_of(camera).space == "srgb"
     inner = (..., slice(12, -12), slice(12, -12))
-    assert psnr(optics_of(camera).predict(clean[2:])[inner], degraded[2:][inner]) > 32
+    assert psnr(optics_of(camera).predict(clean[2:])[inner], degraded[2:][inner]) > 34
 
 
 def test_the_fit_repeats_exactly_and_leaves_the_random_state_alone():

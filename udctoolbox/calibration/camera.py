@@ -121,7 +121,7 @@ def fit_camera(
     light = convert(scenes[:1], optics.space, "linear")
     veil = float((optics.gain() * optics.veil(shrink(light, optics.cell))).mean() / optics.linear(light).mean())
     fit_jitter(optics, seen, predicted.clamp(0, peak), veil, torch.stack(list(gains.values())))
-    noise = fit_noise(*(frames[:4, :, :2048, :2048].cpu() for frames in (seen, predicted)), peak)
+    noise = fit_noise(seen[:4, :, :2048, :2048].cpu(), predicted[:4, :, :2048, :2048].cpu(), peak)
     camera = Cascade(stages=dict(optics=optics, noise=noise), frame_size=optics.frame_size).cpu().eval()
     description = f"A camera calibrated on {len(chosen)} pair{'s' * (len(chosen) > 1)}."
     camera.info = ModelInfo("srgb" if space == "srgb" else "linear", (0.0, peak), description=description)

@@ -57,11 +57,17 @@ def fit_core(
     def total(values: Tensor) -> Tensor:
         return values.sum((0, 2, 3), keepdim=True)
 
-    core = torch.zeros_like(optics.core) if first else optics.core
+    core = optics.core
+    if first:  # start from a point
+        core = torch.zeros_like(core)
+        gain = total(weight * scene * target) / total(weight * scene.square()).clamp(min=1e-20)
+        core[0, :, radius, radius] = gain.flatten()
+    # Even without noise, the prior must keep hold of the low frequencies, which the data here do not show.
+    least = 1e-3 * total(weight * target.square())
     residual = target - blur(core)
     for index in range(rounds):
         weighted = weight * residual
-        variance = total(weighted * residual) / total((weight > 0).float()).clamp(min=1) + 1e-12
+        variance = (total(weighted * residual) + least) / total((weight > 0).float()).clamp(min=1) + 1e-12
         if index or not first:  # flare, motion and hot pixels must not steer the fit
             weighted = weighted / (1 + weighted * residual / (25 * variance)).sqrt()
         correlation = torch.tensordot(basis.T, torch.view_as_real(rfft2(weighted).mul_(spectra.conj())), 1)
@@ -85,7 +91,7 @@ def _halve(power: Tensor) -> Tensor:
 def _prior_variance(core: Tensor, unknown: bool) -> Tensor:
     """How large each tap may be: about as large as it and its neighbours, in all channels, were last found to be."""
     if unknown:
-        return torch.cat([torch.full_like(core[:1], 1e-3), torch.full_like(core[1:], 1e-6)])
+        return torch.cat([core[:1].square() + 1e-3, torch.full_like(core[1:], 1e-6)])
     energy = core.square()
     energy = (energy + energy.mean(1, keepdim=True)) / 2
     energy = (energy + F.avg_pool2d(energy, 3, 1, 1)) / 2

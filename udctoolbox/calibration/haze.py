@@ -30,10 +30,11 @@ class Cells:
         return optics.cell_gain() * light + optics.cell_black_level()
 
     def coarser(self, factor: int) -> "Cells":
-        images = (self.scene, self.clipped, self.sharp, self.degraded)
-        return Cells(
-            self.side * factor, *(shrink(i, factor) for i in images), -F.max_pool2d(-self.valid, factor, ceil_mode=True)
+        scene, clipped, sharp, degraded = (
+            shrink(i, factor) for i in (self.scene, self.clipped, self.sharp, self.degraded)
         )
+        valid = -F.max_pool2d(-self.valid, factor, ceil_mode=True)
+        return Cells(self.side * factor, scene, clipped, sharp, degraded, valid)
 
 
 class HazeFit:
@@ -94,6 +95,7 @@ class HazeFit:
             + 1e3 * p["core_gain"].square().sum()
             + 30 * p["crosstalk"].square().sum()
             + 300 * p["core_crosstalk"].square().sum()
+            + 1e4 * optics.shading.mean((1, 2)).square().sum()  # the overall gain is the kernels'
             + 1e3 * _bending(p["shading"])
             + 1e4 * _bending(p["shading_colour"])
             + 1e3 * _bending(p["haze_shading"])

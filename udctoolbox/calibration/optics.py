@@ -45,6 +45,9 @@ def fit_optics(optics: FittedOptics, degraded: Tensor, clean: Tensor, usable: Te
     clean = optics.to(device).displace(clean)
     scene, light = convert(clean, optics.space, "linear"), convert(degraded, optics.space, "linear")
     clipped, valid = clipping(clean / optics.peak), usable & (clipping(degraded / optics.peak) == 0)
+    # Near a clipped clean pixel, or where the offset brings in what lay outside the frame, the light is not known.
+    valid &= _spread(F.max_pool2d(F.max_pool2d(clipped, 8, ceil_mode=True), 3, 1, 1), size) == 0
+    valid &= _inside(size, [abs(along) for along in optics.offset], device)
     level = light.mean((0, 2, 3)).clamp(min=1e-4)
     gains = light.mean((2, 3)).clamp(min=1e-4) / scene.mean((2, 3)).clamp(min=1e-4)
     overall = gains.log().mean(0).exp()
@@ -53,18 +56,14 @@ def fit_optics(optics: FittedOptics, degraded: Tensor, clean: Tensor, usable: Te
     optics.scene_contrast = torch.as_tensor(contrast / 2).clamp(min=1e-6)
 
     def frames() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        rows, columns = (optics.radius // 2 + abs(along) for along in optics.offset)  # these see outside the frame
-        inside = F.pad(
-            scene.new_ones(max(0, size[0] - 2 * rows), max(0, size[1] - 2 * columns)), (columns, columns, rows, rows)
-        )
+        inside = _inside(size, [optics.radius // 2 + abs(along) for along in optics.offset], device)
         gain, black = optics.gain(), optics.black_level()
         for n in range(count):
             one = slice(n, n + 1)
             veil = optics.veil(shrink(scene[one] + optics.highlights.exp()[:, None, None] * clipped[one], optics.cell))
             target = mix(optics.core_unmix, (light[one] / gains[n, :, None, None].to(device) - black) / gain - veil)
             brightness = _spread(shrink(light[one], 8), size).clamp(min=0) / level[:, None, None]
-            unclipped = 1 - _spread(F.max_pool2d(F.max_pool2d(clipped[one], 8, ceil_mode=True), 3, 1, 1), size)
-            yield scene[one], target, valid[one] * inside[: size[0], : size[1]] * unclipped / (brightness + 0.3)
+            yield scene[one], target, valid[one] * inside / (brightness + 0.3)
 
     scenes, flares, seen, whole = (shrink(image, optics.cell).cpu() for image in (scene, clipped, light, valid.float()))
     share = min(1, _MOST_TILES / (count * optics.tiling.shape[0] * optics.tiling.shape[1]))
@@ -86,3 +85,9 @@ def fit_optics(optics: FittedOptics, degraded: Tensor, clean: Tensor, usable: Te
 
 def _spread(blocks: Tensor, size: Size) -> Tensor:
     return F.interpolate(blocks, scale_factor=8)[..., : size[0], : size[1]]
+
+
+def _inside(size: Size, margins: list[int], device: torch.device) -> Tensor:
+    axes = (torch.arange(n, device=device) for n in size)
+    rows, columns = (axis.minimum(axis.flip(0)) >= margin for axis, margin in zip(axes, margins, strict=True))
+    return rows[:, None] & columns

@@ -75,7 +75,7 @@ class CameraRestorer(Restorer):
         return spread.square().mean((2, 3)) / optics.cell_gain().mean((2, 3)).square()
 
     def _check_size(self, frame: Tensor) -> None:
-        (height, width), (rows, columns) = size_of(frame), self.frame_size
+        (height, width), (rows, columns) = size_of(frame), self.optics.frame_size
         if (height, width) == (rows, columns):
             return
         if (width, height) == (rows, columns):
