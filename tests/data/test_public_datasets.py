@@ -15,6 +15,9 @@ from udctoolbox.data.encodings import ENCODINGS
 from udctoolbox.data.images import read_picture, to_pixels
 from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.generators.simulation import Simulation
+from udctoolbox.training.datasets import ToneMapped, load_splits
+from udctoolbox.training.settings import parse
 
 
 def scene(seed, kind):
@@ -107,6 +110,20 @@ def test_synth_pools_its_psfs_and_counts_a_scene_once(identity_file):
         find_pairs("d", ["test"], "ZTE_new_9")
     with pytest.raises(udctoolbox.InputError, match="floats from"):  # this model was not trained on HDR
         udctoolbox.evaluate(identity_file, "d")
+
+
+def test_a_held_out_frame_takes_its_clip_out_of_training(tiny_config, tmp_path):
+    for seed in range(4):
+        for half in ("Input", "GT"):
+            save(f"d/training/{half}/clip{seed // 2}/000{seed}.npy", scene(seed, "8bit"))
+    splits = load_splits(parse(tiny_config | dict(data=dict(train="d"))), tmp_path / "cache")
+    assert [pair.name for pair in splits.train + splits.val] == ["clip0/0000", "clip0/0001", "clip1/0003"]
+
+
+def test_an_hdr_generator_is_tone_mapped_like_the_files_it_is_mixed_with():
+    generator = udctoolbox.load("synth")
+    plain, mapped = Simulation(generator, size=(32, 32)), ToneMapped(generator, size=(32, 32))
+    assert np.allclose(mapped.degrade(0, mapped.scene(0)), tone_map(plain.degrade(0, plain.scene(0))), atol=1e-3)
 
 
 def test_a_wrong_range_is_refused_rather_than_guessed():

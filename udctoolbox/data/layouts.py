@@ -65,17 +65,24 @@ class PairSet:
 
     def scene(self, name: str) -> str:
         """What pairs share if they are not independent: SYNTH's clean image, or the clip of a numbered frame."""
-        folder, _, stem = name.rpartition("/")
-        if len(self.psfs) > 1:
-            return name.partition("/")[2]
-        return folder if folder and stem.isdigit() else name
+        return name.partition("/")[2] if len(self.psfs) > 1 else clip_of(name)
+
+
+def clip_of(name: str) -> str:
+    """The folder of a numbered frame such as ``clip/0001``; any other pair is a clip of its own."""
+    folder, _, stem = name.rpartition("/")
+    return folder if folder and re.fullmatch("[0-9]{4,}", stem) else name
 
 
 def find_pairs(
-    data: PathLike, splits: Sequence[str | None] = TRAINING, display: str | None = None, peak: float = 1.0
+    data: PathLike,
+    splits: Sequence[str | None] = TRAINING,
+    display: str | None = None,
+    peak: float = 1.0,
+    encoding: str = "unit",
 ) -> list[Pair]:
     """The pairs under ``data`` of the first of ``splits`` that it has."""
-    return require_set(data, splits, display).pairs(peak)
+    return require_set(data, splits, display).pairs(peak, encoding)
 
 
 def require_set(data: PathLike, splits: Sequence[str | None], display: str | None = None) -> PairSet:

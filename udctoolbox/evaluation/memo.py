@@ -73,4 +73,7 @@ def model_stamp(model: Model) -> str:
     weights = hashlib.sha256()
     for name, tensor in model.state_dict().items():
         weights.update(serialise({name: tensor.cpu().contiguous()}))
-    return digest(code_stamp(type(model)), model.config(), asdict(model.info), weights.hexdigest(), model.device.type)
+    config: object = model.arguments
+    with suppress(InputError):  # a model in memory need not be registered
+        config = model.config()
+    return digest(code_stamp(type(model)), config, asdict(model.info), weights.hexdigest(), model.device.type)

@@ -118,7 +118,7 @@ def quoted_table(quoted: Sequence[Quoted]) -> Table:
         [
             *map(Cell, (row.dataset, row.method, row.split)),
             Cell(f"{row.psnr:.2f}", row.psnr),
-            Cell("-" if row.ssim is None else str(row.ssim), row.ssim),
+            Cell("-" if row.ssim is None else f"{row.ssim:.4f}".removesuffix("0"), row.ssim),
             Cell(row.parameters or "-", float(row.parameters.split()[0]) if row.parameters else None),
             Cell(row.source),
         ]

@@ -1,5 +1,8 @@
 """PSNR and SSIM, with the values that scikit-image gives."""
 
+from collections.abc import Iterator
+
+import cv2
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -9,7 +12,17 @@ from udctoolbox.metrics.base import Metric
 from udctoolbox.registry import METRICS
 
 _RADIUS, _SIGMA = 5, 1.5
-_BAND_VALUES = 400_000  # a band's maps then stay in the processor's cache
+_WINDOW = cv2.getGaussianKernel(2 * _RADIUS + 1, _SIGMA)[:, 0]
+_TILE = (128, 512)  # a tile's maps stay in the processor's cache
+
+
+def _tiles(image: Tensor, reference: Tensor, overlap: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+    height, width = image.shape[-2:]
+    rows, columns = (height, width) if image.is_cuda or image.requires_grad else _TILE
+    for top in range(0, height - overlap, rows):
+        for left in range(0, width - overlap, columns):
+            tile = ..., slice(top, top + rows + overlap), slice(left, left + columns + overlap)
+            yield image[tile], reference[tile]
 
 
 @METRICS.register_module()
@@ -17,7 +30,8 @@ class PSNR(Metric):
     """Peak signal-to-noise ratio in dB over all channels; identical images score 100."""
 
     def forward(self, image: Tensor, reference: Tensor) -> Tensor:
-        return -10 * (image - reference).square().mean((1, 2, 3)).clamp(min=1e-10).log10()
+        sums = [(x - y).square().sum((1, 2, 3), dtype=torch.float32) for x, y in _tiles(image, reference)]
+        return -10 * (torch.stack(sums).sum(0) / image[0].numel()).clamp(min=1e-10).log10()
 
 
 @METRICS.register_module()
@@ -33,24 +47,30 @@ class SSIM(Metric):
         border = 2 * _RADIUS
         if min(height, width) <= border:
             raise InputError(f"SSIM needs images of at least {border + 1} px a side, not {width}x{height}.")
-        rows = height if image.is_cuda else max(64, _BAND_VALUES // (channels * width))
-        bands = (slice(top, top + rows + border) for top in range(0, height - border, rows))
         with torch.autocast(image.device.type, enabled=False):
-            sums = [self._map(image[:, :, band], reference[:, :, band]).sum((1, 2, 3)) for band in bands]
+            sums = [self._map(x, y).sum((1, 2, 3)) for x, y in _tiles(image, reference, border)]
         return torch.stack(sums).sum(0).float() / (channels * (height - border) * (width - border))
 
     def _map(self, x: Tensor, y: Tensor) -> Tensor:
+        """In terms of s = x + y and d = x - y, both of SSIM's factors are (s' - d' + 2c) / (s' + d' + 2c)."""
         # Variances are differences of squares: centring keeps their digits, and float64 keeps a GPU from using TF32.
         dtype = torch.float64 if x.is_cuda else torch.float32
-        level = y.detach().mean((2, 3), keepdim=True).to(dtype)
-        x, y = x.to(dtype) - level, y.to(dtype) - level
-        maps = torch.cat([x, y, torch.addcmul(x * x, y, y), x * y], 1).contiguous(memory_format=torch.channels_last)
-        window = torch.arange(-_RADIUS, _RADIUS + 1).div(_SIGMA).square().div(-2).softmax(0).to(maps)
-        groups = maps.shape[1]
-        maps = F.conv2d(maps, window.repeat(groups, 1, 1, 1), groups=groups)
-        maps = F.conv2d(maps, window[:, None].repeat(groups, 1, 1, 1), groups=groups)
-        mean_x, mean_y, squares, product = maps.contiguous().chunk(4, 1)
+        x, y = x.to(dtype).contiguous(), y.to(dtype).contiguous()
+        total, gap = x + y, x - y
+        level = total.detach().mean((2, 3), keepdim=True)
+        total = total - level
+        mean_total, mean_gap, power_total, power_gap = map(_blur, (total, gap, total.square(), gap.square()))
         c1, c2 = (0.01 * self.data_range) ** 2, (0.03 * self.data_range) ** 2
-        structure = (2 * (product - mean_x * mean_y) + c2) / (squares - mean_x * mean_x - mean_y * mean_y + c2)
-        mean_x, mean_y = mean_x + level, mean_y + level
-        return structure * (2 * mean_x * mean_y + c1) / (mean_x * mean_x + mean_y * mean_y + c1)
+        light, shift = (mean_total + level).square() + 2 * c1, mean_gap.square()
+        spread, error = torch.addcmul(power_total + 2 * c2, mean_total, mean_total, value=-1), power_gap - shift
+        return (light - shift) * (spread - error) / ((light + shift) * (spread + error))
+
+
+def _blur(maps: Tensor) -> Tensor:
+    """The window's means, where it lies wholly inside."""
+    if maps.is_cpu and not maps.requires_grad:  # OpenCV is faster; where the stacked maps meet is cut off
+        blurred = cv2.sepFilter2D(maps.flatten(0, 2).numpy(), -1, _WINDOW, _WINDOW)
+        return torch.from_numpy(blurred).view_as(maps)[..., _RADIUS:-_RADIUS, _RADIUS:-_RADIUS]
+    window, groups = maps.new_tensor(_WINDOW), maps.shape[1]
+    maps = F.conv2d(maps, window.repeat(groups, 1, 1, 1), groups=groups)
+    return F.conv2d(maps, window[:, None].repeat(groups, 1, 1, 1), groups=groups)

@@ -18,7 +18,7 @@ VGG_WEIGHTS = ("timm/vgg16.tv_in1k", "model.safetensors")
 VGG_TAPS = {"relu1_2": 3, "relu2_2": 8, "relu3_3": 15, "relu4_3": 22, "relu5_3": 29}
 """Indices into ``vgg16_features()``."""
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_BAND_PIXELS = {"cpu": 1 << 17, "cuda": 1 << 22}
+_BAND_PIXELS = {"cpu": 1 << 16, "cuda": 1 << 22}
 _LAG = 96  # rows that go in before the last layer gives one out
 
 

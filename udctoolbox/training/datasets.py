@@ -8,7 +8,7 @@ from torch import Tensor
 from udctoolbox.data.cache import CachedPair, cache_pairs
 from udctoolbox.data.encodings import ENCODINGS
 from udctoolbox.data.images import Picture, to_pixels, write_picture
-from udctoolbox.data.layouts import TRAINING, VALIDATION, find_set, require_set
+from udctoolbox.data.layouts import TRAINING, VALIDATION, clip_of, find_set, require_set
 from udctoolbox.data.pairs import Pair, without
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import Simulation
@@ -62,6 +62,8 @@ def load_splits(settings: Settings, cache: Path) -> Splits:
     else:
         held_out = min(max(1, len(train) // 10), _MOST_HELD_OUT)
         train, val = train[:-held_out], train[-held_out:]
+        clips = {clip_of(pair.name) for pair in val}  # a clip's other frames would give the held-out ones away
+        train = [pair for pair in train if clip_of(pair.name) not in clips] or train
         names = ", ".join(pair.name for pair in val)
         notes.append(f"There is no validation data, so these pairs are held out: {names}. --val overrides that.")
 

@@ -70,7 +70,7 @@ def inspect(pair: Pair, *, keep_scene: bool) -> Inspected:
         seen.findings.append(Finding("duplicate", f"{labels[0]} is the same image as {labels[1]}."))
     seen.findings += _clipping(degraded, clean, labels)
     alignment = align(to_tensor(degraded), to_tensor(clean))
-    by_chance = alignment.strength < 9 and max(map(abs, alignment.peak)) > 8  # a weak peak, and far away
+    by_chance = alignment.strength < 12 and max(map(abs, alignment.peak)) > 8  # a weak peak, and far away
     if alignment.around is not None and alignment.related and not by_chance:
         seen.offset, seen.doubt_px = _centre(alignment), min(0.4, 10 / alignment.strength)
     elif alignment.strength:
