@@ -32,4 +32,6 @@ class NoiseEstimator(nn.Module):
         features = image[..., 1:-1, 1:-1] - 0.95 * F.avg_pool2d(image, 3, 1)
         for layer in self.layers[:-1]:
             features = layer(features).relu_()
-        return self.layers[-1](features).abs().mean((1, 2, 3), dtype=torch.float32) + _LEAST
+        deviation = self.layers[-1](features).abs().mean((1, 2, 3), dtype=torch.float32)
+        # Clipping hides noise: with half the values clipped, 0.58 of it is left, which is about exp(-0.5).
+        return deviation * ((image == 0) | (image == 1)).float().mean((1, 2, 3)).exp() + _LEAST

@@ -1,6 +1,5 @@
 """Fine-tuning a diffusion U-Net on pairs, beside its noise estimator (Masud and Ali 2023, Section 3.2)."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,14 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from udctoolbox.devices import seeded
+from udctoolbox.diffusion.noising import reverse_states, with_known_noise
 from udctoolbox.errors import InputError
 from udctoolbox.reporting import Report, centre
 from udctoolbox.restorers.diffusion import Diffusion
 from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Update
 from udctoolbox.training.tasks.supervised import Supervised
 
-_NOISE_RANGE = (2 / 255, 70 / 255)
 _NOISY_COPIES = 6
+_PAIRS_WEIGHT = 0.04  # more, and the estimator takes sharp detail under faint noise for a camera's blur
 _REPORTED_LEVELS = (5, 10, 15, 25, 35, 50)
 
 
@@ -83,27 +83,17 @@ class DiffusionFineTuning(Supervised):
         return update("estimator", self.estimator_losses) | update("model", self.losses)
 
     def estimator_losses(self, batch: Batch) -> Losses:
-        clean = batch.clean.repeat(_NOISY_COPIES, 1, 1, 1)
-        clean = clean.clamp(min=0) ** (1 - 0.6 * _uniform(clean))  # brighter images, as far as sRGB's
-        deviation = _noise_levels(clean)
-        noisy = clean + deviation * torch.randn_like(clean)
-        noisy = torch.where(_uniform(clean) < 0.5, noisy.clamp(0, 1), noisy)  # files clip their noise
+        noisy, deviation = with_known_noise(batch.clean.repeat(_NOISY_COPIES, 1, 1, 1))
         error = (batch.degraded - batch.clean).square().mean((1, 2, 3)).sqrt().clamp(min=1 / 255)
-        ratio = self.model.estimator(torch.cat([noisy, batch.degraded])) / torch.cat([deviation.flatten(), error])
-        return {"estimator": ratio.log().abs().mean()}
+        estimates = self.model.estimator(torch.cat([noisy, batch.degraded]))
+        known, real = (estimates / torch.cat([deviation.flatten(), error])).log().abs().tensor_split([len(noisy)])
+        return {"estimator": (known + 3 * known.square()).mean() + _PAIRS_WEIGHT * real.mean()}
 
     def losses(self, batch: Batch) -> Losses:
-        clean, denoiser = batch.clean, self.model.denoiser
+        denoiser = self.model.denoiser
         deviation = denoiser.deviations()[self.model.timestep(batch.degraded)].view(-1, 1, 1, 1)
-        kind = _uniform(clean)
-        # With the deviation down to a share r, DDIM keeps r of the degradation and DDPM r^2, plus noise for the rest.
-        share = torch.where(kind < self.intermediate, _uniform(clean), 1)
-        kept = share ** (1 + _uniform(clean))
-        noise, deviation = deviation * (share**2 - kept**2).clamp(min=0).sqrt(), deviation * share
-        plain, level = kind >= 1 - self.denoising, _noise_levels(clean)
-        kept, noise, deviation = kept * ~plain, level.where(plain, noise), level.where(plain, deviation)
-        state = clean + kept * (batch.degraded - clean) + noise * torch.randn_like(clean)
-        return self.criteria(denoiser.denoise(state, denoiser.timestep(deviation.flatten())), clean)
+        state, deviation = reverse_states(batch.degraded, batch.clean, deviation, self.intermediate, self.denoising)
+        return self.criteria(denoiser.denoise(state, denoiser.timestep(deviation.flatten())), batch.clean)
 
     @torch.no_grad()
     def describe(self, report: Report, samples: Sequence[Sample]) -> dict[str, Any]:
@@ -123,13 +113,3 @@ class DiffusionFineTuning(Supervised):
         )
         report.table(["True deviation", "Mean estimate", "Timestep"], [list(row.values()) for row in rows])
         return {"estimator": rows}
-
-
-def _uniform(images: Tensor) -> Tensor:
-    """A random number from 0 to 1 for each image."""
-    return torch.rand(len(images), 1, 1, 1, device=images.device)
-
-
-def _noise_levels(images: Tensor) -> Tensor:
-    low, high = _NOISE_RANGE
-    return low * (_uniform(images) * math.log(high / low)).exp()
