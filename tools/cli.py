@@ -13,6 +13,8 @@ from udctoolbox.tools import (
     check,
     distill,
     evaluate,
+    export,
+    import_,
     leaderboard,
     plugins,
     psf,
@@ -39,6 +41,8 @@ app.command()(synthesize.synthesize)
 app.command()(adapt.adapt)
 app.command()(calibrate.calibrate)
 app.command()(psf.psf)
+app.command()(export.export)
+app.command("import")(import_.import_weights)
 app.command()(bench.bench)
 app.add_typer(zoo.app, name="zoo")
 app.command()(plugins.plugins)

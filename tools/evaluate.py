@@ -7,7 +7,7 @@ import typer
 
 import udctoolbox
 from udctoolbox.files import check_output
-from udctoolbox.tools.common import Device, Display, print_table
+from udctoolbox.tools.common import Device, Display, Precision, SelfEnsemble, print_table
 
 PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."
 Protocol = Annotated[str | None, typer.Option(help=PROTOCOL_HELP, show_default="standard, or the dataset's own")]
@@ -23,6 +23,8 @@ def evaluate(
     split: Split = None,
     display: Display = None,
     json: Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")] = None,
+    precision: Precision = "auto",
+    self_ensemble: SelfEnsemble = False,
     device: Device = None,
 ) -> None:
     """Score restored images against clean ones, beside the untouched input."""
@@ -31,7 +33,15 @@ def evaluate(
     if json:
         check_output(json, ".json")
     result = udctoolbox.evaluate(
-        entry, data, protocol=protocol, metrics=metric or (), split=split, display=display, device=device
+        entry,
+        data,
+        protocol=protocol,
+        metrics=metric or (),
+        split=split,
+        display=display,
+        precision=precision,
+        self_ensemble=self_ensemble,
+        device=device,
     )
     if json:
         write_result(result, json)

@@ -1,12 +1,12 @@
 """``udctool restore``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import udctoolbox
-from udctoolbox.tools.common import MODEL_HELP, Device
+from udctoolbox.tools.common import MODEL_HELP, Device, Precision, SelfEnsemble
 
 
 def restore(
@@ -17,16 +17,19 @@ def restore(
     ],
     input_space: Annotated[str | None, typer.Option(help="linear or srgb.", show_default="the model's")] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
+    precision: Precision = "auto",
+    self_ensemble: SelfEnsemble = False,
     device: Device = None,
 ) -> None:
     """Restore photos, keeping their names and bit depth."""
+    options: dict[str, Any] = dict(
+        input_space=input_space, overwrite=overwrite, precision=precision, self_ensemble=self_ensemble, device=device
+    )
     if output.suffix.lower() == ".zip":
-        count = udctoolbox.write_submission(
-            model, inputs, output, input_space=input_space, overwrite=overwrite, device=device
-        )
+        count = udctoolbox.write_submission(model, inputs, output, **options)
         print(f"Restored {count} image{'s' * (count > 1)} into {output}")
         return
-    done = udctoolbox.restore_files(model, inputs, output, input_space=input_space, overwrite=overwrite, device=device)
+    done = udctoolbox.restore_files(model, inputs, output, **options)
     if done.written:
         print(f"Restored {len(done.written)} image{'s' * (len(done.written) > 1)} into {output}")
     if done.failed:

@@ -19,12 +19,16 @@ if TYPE_CHECKING:
     from udctoolbox.training.launch import train as train
     from udctoolbox.workflows.adaptation import adapt as adapt
     from udctoolbox.workflows.checking import check as check
+    from udctoolbox.workflows.exporting import export as export
+    from udctoolbox.workflows.importing import import_weights as import_weights
     from udctoolbox.workflows.psf import psf as psf
     from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.zoo.loading import load as load
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {
+    "export": "workflows.exporting",
+    "import_weights": "workflows.importing",
     "adapt": "workflows.adaptation",
     "calibrate": "calibration.datasets",
     "measure": "inference.cost",

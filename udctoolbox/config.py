@@ -15,13 +15,22 @@ from udctoolbox.errors import InputError, unknown
 from udctoolbox.files import PathLike
 
 Config = dict[str, Any]
+_plugin_folders: list[Path] = []
 
 
 def bundled_configs() -> dict[str, Path]:
-    """The configs that come with the package, by name."""
-    root = Path(str(files("udctoolbox.configs")))
-    paths = (*root.glob("*.py"), *root.glob("[!_]*/*.py"))
-    return {path.stem: path for path in sorted(paths) if path.stem != "__init__"}
+    """The configs that come with the package and with plugins, by name. The package's own win a clash."""
+    from udctoolbox.registry import load_plugins
+
+    load_plugins()
+    roots = (*_plugin_folders, Path(str(files("udctoolbox.configs"))))
+    paths = (path for root in roots for pattern in ("*.py", "[!_]*/*.py") for path in sorted(root.glob(pattern)))
+    return {path.stem: path for path in paths if path.stem != "__init__"}
+
+
+def add_configs(folder: PathLike) -> None:
+    """Make a folder's configs available by name. A plugin calls this when it is imported."""
+    _plugin_folders.append(Path(folder).resolve())
 
 
 def find_config(name: PathLike, folder: Path = Path()) -> Path:

@@ -92,6 +92,10 @@ class ComponentRegistry(Registry):
     def _register_module(self, module: type, module_name: Any = None, force: bool = False) -> None:
         if self.package and not module.__module__.startswith("udctoolbox."):
             _import_modules(self.package)  # built-ins go first, so that it is the plugin that loses a name clash
+        for name in [module_name] if isinstance(module_name, str) else module_name or [module.__name__]:
+            if name in self.module_dict and not force:
+                first, second = _package_of(self.module_dict[name]), _package_of(module)
+                raise InputError(f"{first} and {second} both have a {self.name} called {name!r}. One must rename it.")
         super()._register_module(module, module_name, force)
 
 
@@ -112,13 +116,21 @@ def _plugin_entry_points() -> list[Any]:
 def load_plugins() -> None:
     """Import every installed plugin, once. One that fails is reported and skipped."""
     pending = _plugin_entry_points()
+    _plugin_packages.update({entry.module.partition(".")[0]: entry.dist.name for entry in pending})
     while pending:  # taken off the list first, because a plugin may look components up while it loads
         entry = pending.pop(0)
-        _plugin_packages[entry.module.partition(".")[0]] = entry.dist.name
         try:
             entry.load()
         except Exception as error:
             note(f"Skipped the plugin {entry.name!r} of {entry.dist.name}: {type(error).__name__}: {error}")
+            for components in (registry.module_dict for registry in REGISTRIES):  # half a plugin is not to be trusted
+                for name in [name for name, kind in components.items() if _package_of(kind) == entry.dist.name]:
+                    del components[name]
+
+
+def _package_of(component: type) -> str:
+    module = component.__module__.partition(".")[0]
+    return _plugin_packages.get(module, module)
 
 
 GENERATORS = ComponentRegistry("generator", "udctoolbox.generators")
@@ -146,7 +158,6 @@ def plugins() -> list[Registered]:
     for registry in REGISTRIES:
         for name in registry.names():
             component = registry.get(name)
-            module = component.__module__.partition(".")[0]
             summary = (component.__doc__ or "").strip().partition("\n")[0].replace("``", "")
-            rows.append(Registered(registry.name, name, _plugin_packages.get(module, module), summary))
+            rows.append(Registered(registry.name, name, _package_of(component), summary))
     return rows

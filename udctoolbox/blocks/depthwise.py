@@ -19,8 +19,9 @@ class MirroredDepthwise(nn.Conv2d):
         if not (self.quick_gradient and self.training):
             return super().forward(features)
         assert self.bias is not None
-        padded = F.pad(features, self._reversed_padding_repeated_twice, mode="reflect")
-        return _QuickGradient.apply(padded, self.weight.to(padded.dtype), self.bias.to(padded.dtype))
+        with torch.autocast("cpu", enabled=False):  # which would pad in float32
+            padded = F.pad(features, self._reversed_padding_repeated_twice, mode="reflect")
+            return _QuickGradient.apply(padded, self.weight.to(padded.dtype), self.bias.to(padded.dtype))
 
 
 class _QuickGradient(torch.autograd.Function):

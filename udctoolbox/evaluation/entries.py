@@ -15,6 +15,7 @@ from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.memo import model_stamp, source_stamp
 from udctoolbox.inference.images import ready, restore_pixels
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import MODEL_FILE, ModelLike
 
@@ -37,12 +38,12 @@ class Entry:
 INPUT = Entry("input", lambda pair, degraded, clean: degraded, lambda pair: "input")
 
 
-def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device = None) -> Entry:
+def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device = None, runtime: Runtime | None = None) -> Entry:
     """Stored outputs must cover every pair: an entry is never scored on a part of the data."""
     if isinstance(entry, Model):
-        return _model_entry(type(entry).__name__, ready(entry, device))
+        return _model_entry(type(entry).__name__, ready(entry, device), runtime or Runtime())
     if not _holds_outputs(Path(entry)):
-        return _model_entry(str(entry), ready(entry, device))
+        return _model_entry(str(entry), ready(entry, device), runtime or Runtime())
 
     outputs = _stored_outputs(Path(entry), pairs)
     if missing := [pair.name for pair in pairs if pair.name not in outputs]:
@@ -56,12 +57,12 @@ def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device = None) -
     return Entry(str(entry), stored, lambda pair: source_stamp(outputs[pair.name]), stored=True)
 
 
-def _model_entry(name: str, restorer: Restorer) -> Entry:
+def _model_entry(name: str, restorer: Restorer, runtime: Runtime) -> Entry:
     def restored(pair: Pair, degraded: np.ndarray, clean: np.ndarray) -> np.ndarray:
         """The model is given what the file holds, as by ``restore``, and decodes it in its own way."""
         encoding = get_encoding(pair.encoding)
         given = pair.degraded.decode() if encoding.applies_to(degraded.dtype) else degraded
-        output = restore_pixels(restorer, given, name=pair.degraded.label, dtype=clean.dtype)
+        output = restore_pixels(restorer, given, name=pair.degraded.label, dtype=clean.dtype, runtime=runtime)
         return encoding.decode(output) if encoding.applies_to(output.dtype) else output
 
     stamp = cache(lambda: model_stamp(restorer))

@@ -18,6 +18,7 @@ from udctoolbox.evaluation.memo import Memo, code_stamp, digest, source_stamp
 from udctoolbox.evaluation.protocols import Scorer, Scores, protocol_for
 from udctoolbox.evaluation.results import Result, ScoredImage, make_result
 from udctoolbox.files import PathLike
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.registry import METRICS
 from udctoolbox.threads import read_ahead
 from udctoolbox.zoo.loading import ModelLike
@@ -33,6 +34,8 @@ def evaluate(
     metrics: Sequence[str] = (),
     split: str | None = None,
     display: str | None = None,
+    precision: str = "auto",
+    self_ensemble: bool = False,
     device: Device = None,
 ) -> Result:
     """Score a model, a folder of outputs, or a challenge ``results.mat`` or zip, beside the untouched input.
@@ -42,7 +45,10 @@ def evaluate(
     so it scores as its saved files would. ``metrics`` adds registered metrics.
     """
     bench = Bench.open(data, protocol, metrics, split, display, device, Memo(enabled=False))
-    (result,) = bench.score([open_entry(entry, bench.pairs, bench.device)])
+    runtime = Runtime(precision, self_ensemble)
+    (result,) = bench.score([open_entry(entry, bench.pairs, bench.device, runtime)])
+    if runtime.used:
+        result |= {"precision": "+".join(sorted(runtime.used)), "self_ensemble": self_ensemble}
     if seen := len(result["seen_in_training"]):
         note(f"{result['entry']} was trained on {seen} of these {len(bench.pairs)} pairs, so its scores are too high.")
     return result

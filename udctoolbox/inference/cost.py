@@ -18,6 +18,7 @@ from udctoolbox.data.images import MAX_PIXELS
 from udctoolbox.devices import Device, device_name, seeded
 from udctoolbox.errors import InputError
 from udctoolbox.inference.images import ready
+from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike
@@ -66,12 +67,16 @@ def measure(
 
 
 def count_parameters(restorer: Restorer) -> int:
+    if isinstance(restorer, OnnxRestorer):
+        return int(restorer.facts.get("parameters", 0))
     return sum(parameter.numel() for parameter in restorer.parameters())
 
 
 @torch.no_grad()
 def count_macs(restorer: Restorer) -> int:
     """See ``Cost.macs``. Attention is counted; ``prepare`` and element-wise work are not."""
+    if isinstance(restorer, OnnxRestorer):
+        return int(restorer.facts.get("macs", 0))
     size = restorer.frame_size or (MACS_SIZE, MACS_SIZE)
     prepared = restorer.prepare(torch.zeros(1, restorer.channels, *size, device=restorer.device))
     crop = pad_to_multiple(prepared.new_zeros(1, prepared.shape[1], MACS_SIZE, MACS_SIZE), restorer.multiple)

@@ -15,6 +15,7 @@ from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
 from udctoolbox.files import PathLike, make_folder
 from udctoolbox.inference.images import ready, restore_pixels
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.threads import read_ahead
 from udctoolbox.zoo.loading import ModelLike
 
@@ -35,13 +36,16 @@ def restore_files(
     *,
     input_space: str | None = None,
     overwrite: bool = False,
+    precision: str = "auto",
+    self_ensemble: bool = False,
     device: Device = None,
 ) -> Restored:
     """Restore files and folders into ``output``, with the same stems, depth and format; a JPEG becomes a PNG.
 
     A bad file does not stop the others. An input is never overwritten, and another file only with ``overwrite``.
     """
-    restorer, result = ready(model, device), Restored()
+    restorer, runtime, result = ready(model, device), Runtime(precision, self_ensemble), Restored()
+    runtime.check(restorer)
     check_space(input_space or restorer.info.input_space)
     jobs = _plan(inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs], output, result)
     if jobs:
@@ -64,7 +68,8 @@ def restore_files(
         for source, picture in bar.track(read_ahead(read, jobs), len(jobs), description="Restoring"):
             try:
                 if picture is not None:
-                    pixels = restore_pixels(restorer, picture.pixels, input_space, name=source)
+                    runtime.expect(len(jobs) * picture.pixels[..., 0].size)
+                    pixels = restore_pixels(restorer, picture.pixels, input_space, name=source, runtime=runtime)
                     yield source, replace(picture, pixels=pixels)
             except InputError as error:
                 result.failed[source] = str(error) if str(source) in str(error) else f"{source}: {error}"

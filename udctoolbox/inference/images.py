@@ -1,16 +1,19 @@
 """Restoring an image that is in memory."""
 
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from udctoolbox.component import Model
 from udctoolbox.data.colour import convert
 from udctoolbox.data.encodings import get_encoding
 from udctoolbox.data.images import to_pixels, to_tensor
 from udctoolbox.devices import Device, pick_device
 from udctoolbox.errors import InputError
+from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike, load_as
@@ -20,6 +23,8 @@ Image = TypeVar("Image", np.ndarray, Tensor)
 
 def ready(model: ModelLike, device: Device = None) -> Restorer:
     """A restorer on the device, in the memory layout that is fastest there."""
+    if not isinstance(model, Model) and Path(model).suffix.lower() == ".onnx":
+        return OnnxRestorer(model)
     return load_as(Restorer, model).to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 

@@ -42,12 +42,18 @@ class Runtime:
         if self.compiled is None and pixels >= _WORTH_COMPILING:
             self.compiled = True
 
-    def __call__(self, restorer: Restorer, frames: Tensor) -> Tensor:
-        """Restore (N, C, H, W) in the model's own colour space, and clip the result to its range."""
+    def check(self, restorer: Restorer) -> None:
+        """Refuse options that do not suit the restorer."""
         if self.self_ensemble and restorer.frame_size:
             raise InputError(
                 f"{type(restorer).__name__} models one camera, which flips would change. Drop self-ensemble."
             )
+        if self.precision == "fp16" and restorer.device.type == "cpu":
+            raise InputError("fp16 is for GPUs. On a CPU, use bf16 or fp32.")
+
+    def __call__(self, restorer: Restorer, frames: Tensor) -> Tensor:
+        """Restore (N, C, H, W) in the model's own colour space, and clip the result to its range."""
+        self.check(restorer)
         height, width = frames.shape[-2:]
         with torch.no_grad(), evaluating(restorer), seeded("restore", device=frames.device):
             prepared = restorer.prepare(frames.contiguous(memory_format=torch.channels_last))
@@ -61,9 +67,9 @@ class Runtime:
 
     def _precisions(self, restorer: Restorer, device: torch.device) -> list[str]:
         """Those to try in turn: float16 can overflow."""
+        if restorer.fixed_precision:
+            return [restorer.fixed_precision]
         if self.precision != "auto":
-            if self.precision == "fp16" and device.type == "cpu":
-                raise InputError("fp16 is for GPUs. On a CPU, use bf16 or fp32.")
             return [self.precision]
         reduced = "fp16" if device.type == "cuda" else "bf16" if computes_in_bf16(device) else None
         return [reduced, "fp32"] if reduced and reduced in restorer.safe_precisions else ["fp32"]
@@ -72,7 +78,7 @@ class Runtime:
         _pixels_seen[type(restorer)] += prepared[:, 0].numel() * prepared.is_cuda
         compiled = _pixels_seen[type(restorer)] >= _WORTH_COMPILING if self.compiled is None else self.compiled
         if (key := (restorer, precision, compiled)) not in self._networks:
-            self._networks[key] = restorer.for_inference(DTYPES[precision], compiled=compiled)
+            self._networks[key] = restorer.for_inference(DTYPES.get(precision, torch.float32), compiled=compiled)
         return self._networks[key]
 
     def _apply(self, network: Callable[[Tensor], Tensor], prepared: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
 from udctoolbox.files import PathLike, atomic_path, check_output
 from udctoolbox.inference.images import ready, restore_pixels
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.threads import read_ahead
 from udctoolbox.zoo.loading import ModelLike
 
@@ -26,6 +27,8 @@ def write_submission(
     *,
     input_space: str | None = None,
     overwrite: bool = False,
+    precision: str = "auto",
+    self_ensemble: bool = False,
     device: Device = None,
 ) -> int:
     """Restore a ``*_display.mat`` file, or images of one size, into a zip of ``results.mat`` and ``readme.txt``.
@@ -44,12 +47,15 @@ def write_submission(
     if len(sources) * first.nbytes >= 2 << 30:
         raise InputError(f"{len(sources)} such images are more than the 2 GiB that a .mat file can hold.")
     results, seconds = np.empty((len(sources), *first.shape), first.dtype), 0.0
+    runtime = Runtime(precision, self_ensemble)
     with progress_bar() as bar:
         frames = bar.track(read_ahead(lambda source: source.decode(), sources), len(sources), description="Restoring")
         for index, (source, pixels) in enumerate(zip(sources, frames, strict=True)):
             check_same_shape(source.label, pixels, sources[0].label, first)
             start = time.perf_counter()
-            results[index] = restore_pixels(restorer, pixels, input_space, name=source.label, dtype=first.dtype)
+            results[index] = restore_pixels(
+                restorer, pixels, input_space, name=source.label, dtype=first.dtype, runtime=runtime
+            )
             seconds += time.perf_counter() - start
 
     learned = any(parameter.requires_grad for parameter in restorer.parameters())

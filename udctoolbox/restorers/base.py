@@ -1,7 +1,8 @@
 """The interface of a restorer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from udctoolbox.blocks.padding import pad_to_multiple
 from udctoolbox.blocks.tiling import bytes_per_pixel, tiled
 from udctoolbox.component import Model
+from udctoolbox.errors import InputError
 from udctoolbox.registry import RESTORERS
 
 CPU_TILE_BYTES = 1 << 30
@@ -30,6 +32,26 @@ class Restorer(Model):
     """...and at least this."""
     safe_precisions: tuple[str, ...] = ()
     """Of ``"fp16"`` on a GPU and ``"bf16"`` on a CPU, those that cost less than 0.02 dB. They become defaults."""
+    fixed_precision: str | None = None
+    """The precision of a model that has no choice, such as an exported one."""
+
+    @classmethod
+    def recognise(cls, state: Mapping[str, Tensor]) -> Self | None:
+        """A restorer with these weights, for ``udctool import``. By default they must fit the default arguments."""
+        try:
+            with torch.device("meta"):
+                shapes = {name: tensor.shape for name, tensor in cls().state_dict().items()}
+        except (
+            TypeError,
+            InputError,
+            NotImplementedError,
+            RuntimeError,
+        ):  # it needs arguments, an extra or real values
+            return None
+        if shapes != {name: tensor.shape for name, tensor in state.items()}:
+            return None
+        (restorer := cls()).load_state_dict(state)
+        return restorer
 
     def prepare(self, frame: Tensor) -> Tensor:
         """Whole-frame work. The result has the frame's height and width, and any number of channels."""

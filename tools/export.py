@@ -1,0 +1,29 @@
+"""``udctool export``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import udctoolbox
+from udctoolbox.tools.common import MODEL_HELP, Display
+
+
+def export(
+    model: Annotated[str, typer.Argument(help=MODEL_HELP)],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .onnx file.")],
+    size: Annotated[tuple[int, int] | None, typer.Option(metavar="HEIGHT WIDTH", help="Fix the frame's size.")] = None,
+    int8: Annotated[bool, typer.Option("--int8", help="Quantise the network; needs --data.")] = False,
+    data: Annotated[Path | None, typer.Option(help="Pairs from the camera, to calibrate and score --int8.")] = None,
+    display: Display = None,
+) -> None:
+    """Write a restorer as one ONNX file, checked against PyTorch."""
+    done = udctoolbox.export(model, output, size=size, int8=int8, data=data, display=display)
+    sizes = f"{done.size[1]}x{done.size[0]}" if done.size else f"any size whose sides are multiples of {done.multiple}"
+    print(f"Wrote {done.path}, for {sizes}. In float it is within {done.error:.1e} of PyTorch.")
+    if measured := done.int8:
+        lost, gain = measured.float_psnr - measured.int8_psnr, measured.float_ms / measured.int8_ms
+        print(
+            f"int8 loses {lost:.2f} dB: {measured.float_psnr:.2f} to {measured.int8_psnr:.2f}, on {measured.pairs} pairs."
+        )
+        print(f"It runs {gain:.2f} times as fast: {measured.float_ms:.0f} to {measured.int8_ms:.0f} ms a frame.")
