@@ -68,8 +68,8 @@ def get_encoding(name: str) -> Encoding:
 def recognise(samples: Iterable[np.ndarray], scaled: dict[int, str]) -> str:
     """The encoding of a few images of one dataset. ``scaled`` is what its layout implies, by channel count.
 
-    HDR has lights far above 1 in scenes that lie mostly below it. Anything that is neither HDR nor implied by the
-    layout is ``"unit"``, and so is refused when read if it does not run from 0 to 1.
+    HDR has lights far above 1 in scenes that lie mostly below it. Anything that is not HDR, plainly 10-bit or implied
+    by the layout is ``"unit"``, and so is refused when read if it does not run from 0 to 1.
     """
     facts = []
     for pixels in samples:
@@ -84,4 +84,6 @@ def recognise(samples: Iterable[np.ndarray], scaled: dict[int, str]) -> str:
         return "unit"
     if pixels.shape[2] == 3 and np.median(medians) < 2 and any(fractional):
         return "hdr"
+    if pixels.shape[2] == 4 and 300 < max(highest) <= 1023:  # too high for RGBA from 0 to 255
+        return "10bit"
     return scaled.get(pixels.shape[2], "unit")
