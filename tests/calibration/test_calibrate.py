@@ -59,7 +59,8 @@ def test_a_known_camera_is_recovered_from_pairs_that_differ_in_exposure(monkeypa
     deviation = (camera.stages["noise"].variance(torch.full((1, 3, 1, 1), 0.15)).mean()).sqrt()
     assert deviation == pytest.approx((4e-6 + 1e-4 * 0.15) ** 0.5, rel=0.15)
     assert optics.exposure_jitter[0] > 0.15
-    assert psnr(Wiener(camera=camera).restore(capture(light(unseen))), unseen) > 33
+    degraded = capture(light(unseen))
+    assert psnr(Wiener(camera=camera).restore(degraded), unseen) > psnr(degraded / GAIN, unseen) + 4
 
 
 def test_clipped_srgb_with_a_large_common_offset():

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.calibration.core import detail
 from udctoolbox.calibration.haze import Cells
 from udctoolbox.calibration.jitter import fit_jitter
 from udctoolbox.calibration.noise import fit_noise
@@ -20,6 +21,7 @@ from udctoolbox.degradations.fitted_optics import FittedOptics, clipping
 from udctoolbox.devices import Device, pick_device
 from udctoolbox.errors import InputError
 from udctoolbox.generators.cascade import Cascade
+from udctoolbox.restorers.inversion import deblur, dehaze
 
 MOST_PAIRS, MOST_PIXELS, MOST_SCORED = 8, 13_000_000, 4
 """The fit takes as many pairs as both limits allow, and one at least. Of the others, a few are scored."""
@@ -139,15 +141,17 @@ def _mixing_space(degraded: Tensor, clean: Tensor, offset: tuple[float, float], 
     """Whether sRGB frames are to be decoded (``"srgb"``) or mixed as they are stored (``"linear"``).
 
     Decoding gives light only if the encoding was all that happened. After a phone's tone mapping it does not, and it
-    magnifies the inverse's errors in the shadows, so it must earn its place in a rough fit.
+    magnifies the inverse's errors in the shadows, so the choice goes to whichever rough fit inverts better.
     """
     errors = {}
     for space in ("srgb", "linear"):
         optics = new_optics(tuple(clean.shape[1:]), offset, space, peak)
         gains = fit_optics(optics, degraded, clean, torch.ones_like(clean[0, 0], dtype=torch.bool), rough=True)
-        light = convert(optics.predict(clean), space, "linear") * gains.to(clean)[:, :, None, None]
-        errors[space] = shrink(convert(light, "linear", space).clamp(0, peak) - degraded, 4).abs().mean()
-    return "srgb" if errors["srgb"] < 0.85 * errors["linear"] else "linear"
+        light = convert(degraded, space, "linear") / gains.to(clean)[:, :, None, None]
+        noise = detail(light - convert(optics.predict(clean), space, "linear")).square().mean((2, 3)) + 1e-10
+        restored = convert(deblur(optics, dehaze(optics, light), noise, [0.4]).clamp(0, peak), "linear", space)
+        errors[space] = shrink(restored - optics.displace(clean), 4).abs().mean()
+    return "srgb" if errors["srgb"] < errors["linear"] else "linear"
 
 
 def _spaced(items: list[int], most: int) -> list[int]:
