@@ -10,7 +10,7 @@ import argparse
 import os
 from collections.abc import Callable
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,6 +23,8 @@ from udctoolbox.devices import computes_in_bf16, pick_device
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import DTYPES
 from udctoolbox.restorers.dwformer import DWFormer
+from udctoolbox.training.graphs import graphed
+from udctoolbox.training.task import Batch, Losses
 
 DEVICE = pick_device()
 GPU = DEVICE.type == "cuda"
@@ -62,6 +64,14 @@ def _onnxruntime(model: nn.Module, frame: Tensor) -> Callable[[], object]:
     return partial(session.run, None, {"frame": frame.contiguous().numpy()})
 
 
+def _compile_by_block(model: DWFormer) -> None:
+    """Blocks of one kind share their code, so this takes a fraction of the time of compiling the model whole."""
+    torch._dynamo.config.recompile_limit = 64
+    for block in (block for stage in model.stages for block in stage):
+        block.compile(dynamic=False)
+    model.compiled = True  # and the layers between the stages
+
+
 def training(options: argparse.Namespace) -> None:
     degraded, clean = torch.rand(2, options.batch, 3, options.crop, options.crop, device=DEVICE)
 
@@ -71,13 +81,21 @@ def training(options: argparse.Namespace) -> None:
         scaler = torch.amp.GradScaler(enabled=dtype == torch.float16)
         if form == "ours":
             model.speed_up_training(compiled=True)
-        network = torch.compile(model) if form == "compiled" else model
-        inputs, targets = (half.contiguous(memory_format=layout) for half in (degraded, clean))
+        if form == "compiled":
+            _compile_by_block(model)
+        batch = Batch(*(half.contiguous(memory_format=layout) for half in (degraded, clean)))
+
+        def one_pass(batch: Batch) -> Losses:
+            with torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32):
+                loss = (model(batch.degraded) - batch.clean).abs().mean()
+            scaler.scale(loss).backward()
+            return {}
+
+        # The compiled peer gets a CUDA graph too.
+        passes = cache(lambda: graphed(one_pass, batch, model) if GPU and form != "plain" else one_pass)
 
         def run() -> None:
-            with torch.autocast(DEVICE.type, dtype, enabled=dtype != torch.float32):
-                loss = (network(inputs) - targets).abs().mean()
-            scaler.scale(loss).backward()
+            passes()(batch)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()

@@ -23,7 +23,5 @@ def export(
     print(f"Wrote {done.path}, for {sizes}. In float it is within {done.error:.1e} of PyTorch.")
     if measured := done.int8:
         lost, gain = measured.float_psnr - measured.int8_psnr, measured.float_ms / measured.int8_ms
-        print(
-            f"int8 loses {lost:.2f} dB: {measured.float_psnr:.2f} to {measured.int8_psnr:.2f}, on {measured.pairs} pairs."
-        )
+        print(f"On {measured.pairs} pairs int8 loses {lost:.2f} dB, of {measured.float_psnr:.2f}.")
         print(f"It runs {gain:.2f} times as fast: {measured.float_ms:.0f} to {measured.int8_ms:.0f} ms a frame.")

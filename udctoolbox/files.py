@@ -1,5 +1,6 @@
 """Writing files whole or not at all, and where caches live."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -44,6 +45,10 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}. What was there is unchanged.") from error
     finally:
         partial.unlink(missing_ok=True)
 

@@ -42,7 +42,7 @@ def run(model: Any, frame: Tensor, dtype: torch.dtype) -> Tensor:
     for level in range(2):
         z = layer(partial(model.join, level), 2 >> level, z, skips.pop())
         z = stage(3 + level, z)
-    return _in_bands(lambda z, frame: frame + model.head(z.float()), torch.empty_like(frame), z, frame)
+    return _in_bands(lambda z, frame: model.finish(z.float(), frame), torch.empty_like(frame), z, frame)
 
 
 def _empty(channels: int, height: int, width: int, dtype: torch.dtype) -> Tensor:

@@ -12,8 +12,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-FORWARD = dict(VECTOR=2, UNROLL=6, ROWS=32, num_warps=4)
-WEIGHT_GRADIENT = dict(VECTOR=2, UNROLL=4, ROWS=64, num_warps=4)
+FORWARD = dict(VECTOR=2, UNROLL=6, ROWS=32, num_warps=2)
+WEIGHT_GRADIENT = dict(VECTOR=2, UNROLL=2, ROWS=128, num_warps=2)
 
 
 @triton.jit
@@ -139,12 +139,12 @@ def _launch(shape: torch.Size, tuning: dict[str, int]) -> tuple[tuple[int, int, 
     return grid, tuning | dict(C=channels, VECTOR=vector, THREADS=threads)
 
 
-def correlate(features: Tensor, weight: Tensor, bias: Tensor | None, tuning: dict[str, int] = FORWARD) -> Tensor:
+def correlate(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """With a bias, the layer and its ReLU; without, the full correlation. Sums have the type of ``weight`` (25, C)."""
     count, height, width, channels = features.shape
     grow = 2 if bias is None else 0
     output = features.new_empty(count, height + 2 * grow, width + 2 * grow, channels)
-    grid, options = _launch(output.shape, tuning)
+    grid, options = _launch(output.shape, FORWARD)
     _correlate[grid](features, weight, bias, output, height, width, GROW=grow, **options)
     return output
 

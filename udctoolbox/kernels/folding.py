@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 
@@ -44,3 +45,9 @@ def fold(block: Any) -> FoldedBlock:
         affine(block.mlp[0], block.norm2),
         affine(block.mlp[2]),
     )
+
+
+def padded(tensor: Tensor, *sides: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """The last axes extended with zeros to ``sides``, as Triton needs powers of two."""
+    padding = [n for axis, side in enumerate(reversed(sides)) for n in (0, side - tensor.shape[-1 - axis])]
+    return nn.functional.pad(tensor, padding).to(dtype).contiguous()

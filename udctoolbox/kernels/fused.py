@@ -4,22 +4,16 @@ import math
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from udctoolbox.kernels.depthwise import correlate, mirror
-from udctoolbox.kernels.folding import Affine, FoldedBlock, affine, fold
+from udctoolbox.kernels.folding import Affine, FoldedBlock, affine, fold, padded
+from udctoolbox.kernels.mlp import TUNING, add_mlp, padded_sides, pixel_block
 
-# By the number of channels, padded to a power of two. Measured on an H100.
-DEPTHWISE = dict(VECTOR=4, UNROLL=6, ROWS=32, num_warps=4)
-POOL = dict(VALUES=8192, PROGRAMS=512, num_warps=4)
-POINTWISE = {
-    32: dict(PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
-    64: dict(PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
-    128: dict(PIXELS=128, CHUNK=64, num_warps=8, num_stages=2),
-}
+# Measured on an H100.
+POOL = dict(VALUES=4096, PROGRAMS=512, num_warps=4)
 CONVOLUTION = dict(PIXELS=128, num_warps=4, num_stages=2)
 
 
@@ -94,20 +88,14 @@ def _pointwise(
     CHUNK: tl.constexpr,
 ) -> None:
     """The rest of Eq. 9 into Z, and the next block's first layer into HIDDEN."""
-    first = tl.program_id(0).to(tl.int64) * PIXELS
-    p, c = tl.arange(0, PIXELS)[:, None], tl.arange(0, CP)
-    at, live = p * C + c[None, :], (p < pixels - first) & (c[None, :] < C)
-    Z, HIDDEN = Z + first * C, HIDDEN + first * C
+    at, live = pixel_block(tl.program_id(0) * PIXELS, pixels, C, CP, PIXELS)
+    c = tl.arange(0, CP)
     square = c[:, None] * CP + c[None, :]
     hidden, z = tl.load(HIDDEN + at, mask=live, other=0.0), tl.load(Z + at, mask=live, other=0.0)
     z = tl.dot(hidden, tl.load(PROJECT + square)) + tl.load(PROJECT_BIAS + c)[None, :] + z
     half = z.to(tl.float16)
     z += tl.load(CONTRACT_BIAS + c)[None, :]
-    for start in range(0, WIDE, CHUNK):
-        k = start + tl.arange(0, CHUNK)
-        wide = tl.dot(half, tl.load(EXPAND + c[:, None] * WIDE + k[None, :])) + tl.load(EXPAND_BIAS + k)[None, :]
-        z = tl.dot(tl.maximum(wide, 0.0).to(tl.float16), tl.load(CONTRACT + k[:, None] * CP + c[None, :]), z)
-    half = z.to(tl.float16)
+    half = add_mlp(half, z, EXPAND, EXPAND_BIAS, CONTRACT, CP, WIDE, CHUNK).to(tl.float16)
     tl.store(Z + at, half, mask=live)
     mixed = tl.dot(half, tl.load(MIX + square)) + tl.load(MIX_BIAS + c)[None, :]
     tl.store(HIDDEN + at, mixed.to(tl.float16), mask=live)
@@ -158,14 +146,8 @@ def _convolution(
     tl.store(OUTPUT + at, total.to(OUTPUT.dtype.element_ty), mask=(x < width // STRIDE) & (o < OUT))
 
 
-def _power_of_two(channels: int, least: int = 16) -> int:
-    return max(least, triton.next_power_of_2(channels))
-
-
-def _padded(tensor: Tensor, *sides: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """The last axes extended with zeros to ``sides``."""
-    padding = [n for axis, side in enumerate(reversed(sides)) for n in (0, side - tensor.shape[-1 - axis])]
-    return F.pad(tensor.detach(), padding).to(dtype).contiguous()
+def _power_of_two(channels: int) -> int:
+    return max(16, triton.next_power_of_2(channels))
 
 
 class _Convolution:
@@ -177,13 +159,11 @@ class _Convolution:
             layer.weight.shape[1] // inputs,
             layer.weight.shape[2],
         )
-        padded = _power_of_two(channels), _power_of_two(outputs)
+        sides = _power_of_two(channels), _power_of_two(outputs)
         taps = layer.weight.reshape(outputs, shuffle**2, inputs, channels, side**2).permute(2, 1, 4, 3, 0)
-        self.weight = _padded(taps, *padded, dtype=torch.float16)
-        self.bias = _padded(layer.bias.view(outputs, -1).T, padded[1])
-        self.shape = dict(
-            C=channels, CP=padded[0], OUT=outputs, OUTP=padded[1], SIDE=side, STRIDE=2 if side == 2 else 1
-        )
+        self.weight = padded(taps, *sides, dtype=torch.float16)
+        self.bias = padded(layer.bias.view(outputs, -1).T, sides[1])
+        self.shape = dict(C=channels, CP=sides[0], OUT=outputs, OUTP=sides[1], SIDE=side, STRIDE=2 if side == 2 else 1)
         self.shape |= dict(MIRROR=mirrored, SHUFFLE=shuffle)
 
     def __call__(self, features: Tensor, second: Tensor | None = None) -> Tensor:
@@ -210,9 +190,7 @@ class _Stage:
     def __init__(self, stage: Any) -> None:
         folded = [fold(block) for block in stage]
         self.channels = len(folded[0].score)
-        self.padded = _power_of_two(self.channels, 32)
-        chunk = POINTWISE[self.padded]["CHUNK"]
-        self.wide = chunk * math.ceil(len(folded[0].expand.bias) / chunk)
+        self.padded, self.wide = padded_sides(self.channels, len(folded[0].expand.bias))
         self.entry = _Convolution(folded[0].mix)
         self.blocks = [
             self._pack(block, after.mix) for block, after in zip(folded, [*folded[1:], folded[-1]], strict=True)
@@ -222,17 +200,15 @@ class _Stage:
         side, wide = self.padded, self.wide
 
         def matrix(layer: Affine, inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
-            return _padded(layer.weight.flatten(1).T, inputs, outputs, dtype=torch.float16), _padded(
-                layer.bias, outputs
-            )
+            return padded(layer.weight.flatten(1).T, inputs, outputs, dtype=torch.float16), padded(layer.bias, outputs)
 
         gate = (block.excite[0].weight, block.excite[2].weight, block.project.weight)
         return _Block(
             (block.depthwise.weight.reshape(-1, 25).T.half().contiguous(), block.depthwise.bias.half()),
-            _padded(block.score, side),
-            tuple(_padded(weight.flatten(1).T, side, side) for weight in gate),  # type: ignore[operator]
+            padded(block.score, side),
+            tuple(padded(weight.flatten(1).T, side, side) for weight in gate),  # type: ignore[operator]
             (
-                _padded(block.project.bias, side),
+                padded(block.project.bias, side),
                 *matrix(block.expand, side, wide),
                 *matrix(block.contract, wide, side),
                 *matrix(next_mix, side, side),
@@ -242,7 +218,7 @@ class _Stage:
     def __call__(self, z: Tensor) -> Tensor:
         mixed = self.entry(z)
         for block in self.blocks:
-            mixed = correlate(mixed[None], *block.depthwise, DEPTHWISE)[0]
+            mixed = correlate(mixed[None], *block.depthwise)[0]
             self.finish(block, z, mixed, self.gate(block, mixed))
         return z
 
@@ -255,7 +231,7 @@ class _Stage:
         return gated
 
     def finish(self, block: _Block, z: Tensor, hidden: Tensor, gated: Tensor) -> None:
-        tuning, pixels = POINTWISE[self.padded], z.numel() // self.channels
+        tuning, pixels = TUNING[self.padded], z.numel() // self.channels
         grid = (math.ceil(pixels / tuning["PIXELS"]),)
         _pointwise[grid](z, hidden, gated, *block.pointwise, pixels, self.channels, self.padded, self.wide, **tuning)
 
@@ -263,6 +239,7 @@ class _Stage:
 class FusedDWFormer:
     """A DWFormer's weights as they are now, packed for the kernels."""
 
+    @torch.no_grad()
     def __init__(self, model: Any) -> None:
         self.stem, self.head = _Convolution(affine(model.stem), mirrored=False), _Convolution(affine(model.head))
         self.stages = [_Stage(stage) for stage in model.stages]

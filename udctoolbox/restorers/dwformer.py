@@ -1,5 +1,6 @@
 """DWFormer: Zhou, Song and Du, "Modular Degradation Simulation and Restoration for Under-Display Camera", ACCV 2022."""
 
+import operator
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
@@ -96,6 +97,7 @@ class DWFormer(Restorer):
     multiple = 4
     min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
     safe_precisions = ("fp16",)
+    compiled = False
 
     example = dict(width=8, depths=(1, 1, 2, 1, 1))
 
@@ -136,13 +138,20 @@ class DWFormer(Restorer):
         start_near_zero(self.head, head_gain)
 
     def forward(self, prepared: Tensor) -> Tensor:
+        call = operator.call
+        if self.compiled and self.training:  # the mirrored borders of `join` and `finish` are slow without it
+            from udctoolbox.kernels.compiled import call_compiled as call  # type: ignore[assignment]
+
         z, skips = self.stem(prepared), []
         for level in range(2):
             skips.append(self.stages[level](z))
             z = self.down[level](skips[-1])
         z = self.stages[2](z)
         for level in range(2):
-            z = self.stages[3 + level](self.join(level, z, skips.pop()))
+            z = self.stages[3 + level](call(DWFormer.join, self, level, z, skips.pop()))
+        return call(DWFormer.finish, self, z, prepared)
+
+    def finish(self, z: Tensor, prepared: Tensor) -> Tensor:
         return prepared + self.head(z)
 
     def join(self, level: int, coarse: Tensor, skip: Tensor) -> Tensor:
@@ -164,10 +173,11 @@ class DWFormer(Restorer):
         for module in self.modules():
             if isinstance(module, MirroredDepthwise):
                 module.quick_gradient = self.device.type == "cpu"
-            if isinstance(module, DWB):
+            if isinstance(module, DWB | DWFormer):
                 module.compiled = compiled and self._runs_triton()
 
     def _runs_triton(self) -> bool:
         if not (self.has_kernels and self.device.type == "cuda" and find_spec("triton")):
             return False
-        return torch.cuda.get_device_capability(self.device) >= (8, 0) and self.stem.out_channels <= 32
+        shared_memory = getattr(torch.cuda.get_device_properties(self.device), "shared_memory_per_block_optin", 0)
+        return shared_memory >= 160 << 10 and self.stem.out_channels <= 32  # as on an A100 or H100

@@ -1,5 +1,6 @@
 """Checkpoints that are written whole and read without running code."""
 
+import io
 import pickle
 from pathlib import Path
 from typing import Any
@@ -21,8 +22,9 @@ def _listed(folder: Path) -> list[Path]:
 
 def save_checkpoint(folder: Path, step: int, state: dict[str, Any]) -> None:
     """Older checkpoints go only once the new one is on the disk."""
-    with atomic_path(folder / f"step_{step}.pt") as partial, partial.open("wb") as file:
-        torch.save({"format": FORMAT, **state}, file)
+    torch.save({"format": FORMAT, **state}, content := io.BytesIO())  # torch's own writer hides a full disk's error
+    with atomic_path(folder / f"step_{step}.pt") as partial:
+        partial.write_bytes(content.getbuffer())
     for stale in (*_listed(folder)[:-_KEPT], *folder.glob(".partial-*")):
         stale.unlink()
 

@@ -8,17 +8,19 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
 from mmengine import dist
 from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import BaseLoop, Runner
-from torch import nn
+from torch import Tensor, nn
 
 from udctoolbox.component import Model
 from udctoolbox.devices import computes_in_bf16, device_name, seeded
 from udctoolbox.training.batches import Batches
+from udctoolbox.training.graphs import Pass, graphed
 from udctoolbox.training.memory import fitting_batch, free_bytes
 from udctoolbox.training.optimizers import build_optimizers, learning_rate_share
 from udctoolbox.training.settings import Settings
@@ -53,12 +55,12 @@ class Trainer(Runner):
         self.stop_requested = self.stopping = self.checkpoint_due = False
         self.average = deepcopy(task.model).requires_grad_(False).eval() if settings.ema_decay else None
         self.optimizers = build_optimizers(task, settings, device)
-        wrappers = {
-            name: OptimWrapper(optimizer, clip_grad=settings.clip_grad_norm and dict(max_norm=settings.clip_grad_norm))
-            for name, optimizer in self.optimizers.items()
-        }
+        wrappers = {name: OptimWrapper(optimizer) for name, optimizer in self.optimizers.items()}
         self.initial_rates = {name: [group["lr"] for group in o.param_groups] for name, o in self.optimizers.items()}
         self._draws, self._frozen_bn = 0, False
+        self._replays = device.type == "cuda" and task.replayable and settings.compile is not False
+        self._averaged: tuple[list[Tensor], ...] = ()
+        self._graph: Pass | None = None
         backends = [dict(type="LocalVisBackend"), *deepcopy(settings.vis_backends)]
         super().__init__(
             task,
@@ -165,7 +167,7 @@ class Trainer(Runner):
     def step(self) -> Losses:
         schedule = self.settings.schedule
         if not self._frozen_bn and self.progress >= 1 - schedule.frozen_bn - 1e-9:
-            self._frozen_bn = True
+            self._frozen_bn, self._graph = True, None
             self.share_buffers()
             self.set_modes()
         share = learning_rate_share(schedule, self.progress, 1 / self.settings.steps)
@@ -185,26 +187,35 @@ class Trainer(Runner):
         parameters = [parameter for group in self.optimizers[network].param_groups for parameter in group["params"]]
         batch = self.batches.draw(self.state.step, self._draws)
         self._draws += 1
+        run: Pass = partial(self._passes, losses, parameters)
+        if self._replays:
+            self._graph = run = self._graph or graphed(run, batch, self.task.networks()[network])
+        means = run(batch)
+        if self.world_size > 1:
+            dist.all_reduce_params([p.grad for p in parameters if p.grad is not None], op="mean")
+        if self.settings.clip_grad_norm:  # not the wrapper's, which waits for the GPU in order to log the norm
+            nn.utils.clip_grad_norm_(parameters, self.settings.clip_grad_norm)
+        wrapper.step()
+        wrapper.zero_grad()
+        return means
+
+    def _passes(self, losses: Pass, parameters: list[Tensor], batch: Batch) -> Losses:
         means: Losses = {}
         for part in batch.split(self.state.micro_batch):
             with self.autocast():
                 values = {name: value * (len(part.clean) / len(batch.clean)) for name, value in losses(part).items()}
             torch.stack(list(values.values())).sum().backward(inputs=parameters)  # other networks get no gradients
             means = {name: value.detach() + means.get(name, 0) for name, value in values.items()}
-        if self.world_size > 1:
-            dist.all_reduce_params([p.grad for p in parameters if p.grad is not None], op="mean")
-        wrapper.step()
-        wrapper.zero_grad()
         return means
 
     @torch.no_grad()
     def _update_average(self) -> None:
         if self.average is not None and self.settings.ema_decay:
             decay = min(self.settings.ema_decay, self.state.step / (self.state.step + 9))  # forgets the initial weights
-            old, new = (
+            self._averaged = self._averaged or tuple(
                 [t for t in m.state_dict().values() if t.is_floating_point()] for m in (self.average, self.task.model)
             )
-            torch._foreach_lerp_(old, new, 1 - decay)
+            torch._foreach_lerp_(*self._averaged, 1 - decay)
 
 
 class StepLoop(BaseLoop):

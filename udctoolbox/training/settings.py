@@ -95,7 +95,8 @@ class Settings:
     ema_decay: float | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: bool | None = None
-    """On a GPU, whether to spend a minute on compiling faster layers. By default, if the run is long enough to gain."""
+    """On a GPU, whether to spend a minute on compiling faster layers. By default, if the run is long enough to gain.
+    ``False`` also turns CUDA graphs off."""
     deterministic: bool = True
     """On a GPU, use only kernels that give the same bits each time."""
     seed: int = 0

@@ -50,6 +50,8 @@ class Task(nn.Module):
     """What is validated and saved."""
     captions: ClassVar[tuple[str, str, str]] = ("degraded", "restored", "clean")
     baseline: ClassVar[str] = "the degraded input"
+    replayable: ClassVar[bool] = False
+    """Whether each step computes its losses in the same way, so that a GPU may record one and replay it."""
 
     def networks(self) -> dict[str, nn.Module]:
         """The parts that are trained, each by an optimiser of its own. Every other child is frozen."""

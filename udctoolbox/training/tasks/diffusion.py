@@ -34,6 +34,8 @@ class DiffusionFineTuning(Supervised):
 
     model: Diffusion
 
+    replayable = False
+
     def __init__(
         self,
         *,

@@ -18,6 +18,7 @@ class Supervised(Task):
     """Minimises weighted losses between the restored and the clean crop."""
 
     model: Restorer
+    replayable = True
 
     def __init__(self, *, model: Any, losses: dict[str, Any]) -> None:
         super().__init__()

@@ -14,4 +14,4 @@ simulate = dict(
 )
 precision = "fp32"
 licence = "Apache-2.0"
-demo = dict(steps=1500, optimizer=dict(lr=3e-3))
+demo = dict(steps=600, optimizer=dict(lr=3e-3))
