@@ -5,8 +5,8 @@
 """
 
 model = dict(type="Guided", camera=dict(load=None))
-simulate = dict(generator=dict(load=None), ratio=0.75, pool=48, refresh=50)
-task = dict(type="Supervised", losses=dict(l1=dict(type="L1")))
+simulate = dict(generator=dict(load=None), ratio=0.7, pool=48, refresh=50)
+task = dict(type="Supervised", losses=dict(psnr=dict(type="PSNR")))
 optimizer = dict(type="AdamW", lr=1e-3, betas=(0.9, 0.99), weight_decay=1e-2)
 schedule = dict(warmup=0.03)
 clip_grad_norm = 1.0

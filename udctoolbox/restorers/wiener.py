@@ -21,7 +21,7 @@ class Wiener(CameraRestorer):
         penalty: Scales ``r``: more is smoother.
     """
 
-    def __init__(self, *, camera: Any, penalty: float = 0.4) -> None:
+    def __init__(self, *, camera: Any, penalty: float = 0.25) -> None:
         super().__init__(camera)
         if not penalty > 0:
             raise InputError(f"Wiener's penalty must be positive, not {penalty}.")
