@@ -26,7 +26,7 @@ FEATURE_ADAPTERS = {
     "pooling-multiply": dict(type="GlobalPooling", mode="multiply"),
     "conv-add": dict(type="Conv1x1", mode="add"),
     "conv-multiply": dict(type="Conv1x1", mode="multiply"),
-    "features": dict(type="FeatureMatching"),
+    "features": dict(type="FeatureMatching", weight=0.01),
 }
 ROWS = ["teacher", "alone", *FEATURE_ADAPTERS, "output", "output+features", "output+pooling-add"]
 STUDENTS = {"phone": "distill_phone", "lite": "distill_lite"}

@@ -17,7 +17,7 @@ task = dict(
     losses=_L1,
     adapters=dict(output=dict(type="OutputMatching", losses=_L1)),
 )
-optimizer = dict(lr=3e-3)
+optimizer = dict(lr=2e-3)
 steps = 8000
 
 demo = dict(steps=500)

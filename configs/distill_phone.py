@@ -9,8 +9,8 @@ model = dict(type="PhoneUNet")
 task = dict(
     type="Distillation",
     teacher=dict(load=None, demo=SMALL_TEACHER),
-    losses=dict(psnr=dict(type="PSNR")),
-    adapters=dict(output=dict(type="OutputMatching", losses=dict(psnr=dict(type="PSNR")))),
+    losses=dict(l1=dict(type="L1")),
+    adapters=dict(output=dict(type="OutputMatching", losses=dict(l1=dict(type="L1")))),
 )
 optimizer = dict(type="Adam", lr=2e-3)
 schedule = dict(warmup=0.05)

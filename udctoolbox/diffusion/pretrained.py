@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,8 @@ def _from_diffusers(source: str) -> Pretrained:
         note(f"{source} has no scheduler_config.json, so it is taken to predict the noise of DDPM's linear schedule.")
     elif not schedule.keys() & {"beta_schedule", "trained_betas"}:
         raise InputError(f"{source} was not trained on a schedule of betas, as DDPM is. {_CHOICES}")
-    unet = diffusers.UNet2DModel.from_pretrained(source, subfolder=subfolder or None, low_cpu_mem_usage=False)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about how diffusers calls the hub
+        unet = diffusers.UNet2DModel.from_pretrained(source, subfolder=subfolder or None, low_cpu_mem_usage=False)
     known = inspect.signature(diffusers.UNet2DModel).parameters
     arguments = {key: value for key, value in unet.config.items() if key in known}
     schedule = {key: value for key, value in schedule.items() if key in SCHEDULE_KEYS}

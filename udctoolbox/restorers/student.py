@@ -15,7 +15,11 @@ from udctoolbox.restorers.base import Restorer
 def _unet(channels: int, widths: Sequence[int]) -> PlainUNet:
     if not widths or min(widths) < 1:
         raise InputError(f"A U-Net's widths must be positive, one for each level, not {widths!r}.")
-    return PlainUNet(channels, channels, widths)
+    unet = PlainUNet(channels, channels, widths)
+    for layer in unet.modules():
+        if isinstance(layer, nn.Conv2d):  # with no normalisation, PyTorch's default lets the signal fade
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    return unet
 
 
 @RESTORERS.register_module()
@@ -52,9 +56,6 @@ class PhoneUNet(Restorer):
         self.channels = channels
         self.unet = _unet(4 * channels, widths)
         self.multiple = 2 * self.unet.multiple
-        for layer in self.unet.modules():
-            if isinstance(layer, nn.Conv2d):  # with no normalisation, PyTorch's default lets the signal fade
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
         start_near_zero(self.unet.head)
 
     def forward(self, prepared: Tensor) -> Tensor:
