@@ -10,6 +10,7 @@ from udctoolbox.testing import check
 from udctoolbox.training.settings import parse
 
 BASELINES = [name for name, path in bundled_configs().items() if path.parent.name == "baselines"]
+WIDER = dict(StudentUNet=dict(widths=(16, 16, 16, 16)))  # four ReLUs in a level may all start dead
 
 
 def size(name):
@@ -20,19 +21,20 @@ def size(name):
 @pytest.mark.parametrize("name", RESTORERS.names())
 def test_every_restorer_takes_odd_sizes_survives_a_file_and_learns(name):
     check("restorer", name)  # 1x1, 7x5 and 37x43, a backward pass, a save and a load
-    model = RESTORERS.build(dict(RESTORERS.get(name).example, type=name)).train()
+    model = RESTORERS.build(dict(RESTORERS.get(name).example, type=name) | WIDER.get(name, {})).train()
     weights = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if not weights:
         return
     clean = torch.stack([dead_leaves(*(model.frame_size or (32, 32)), seed) for seed in range(2)])
     optimizer, losses = torch.optim.Adam(weights, 3e-3), []
-    while len(losses) < 150 and not (losses and losses[-1] < losses[0] / 4):
+    untouched = (0.4 * clean).square().mean().item()
+    while len(losses) < 150 and not (losses and losses[-1] < min(losses[0], untouched) / 2):
         loss = (model.restore(0.6 * clean) - clean).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
         losses.append(loss.item())
-    assert losses[-1] < losses[0] / 4
+    assert losses[-1] < min(losses[0], untouched) / 2
 
 
 @pytest.mark.parametrize(
