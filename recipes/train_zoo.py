@@ -20,6 +20,9 @@ from torch import Tensor
 
 import udctoolbox
 from udctoolbox.data.layouts import find_pairs
+from udctoolbox.data.pairs import Pair
+from udctoolbox.devices import pick_device
+from udctoolbox.metrics.fidelity import PSNR
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.guided import Guided
 from udctoolbox.workflows.held_out import score_held_out
@@ -31,6 +34,7 @@ DWFORMER = {
     "crop_size": 192,
     "optimizer": dict(type="AdamW", lr=2e-3, betas=(0.9, 0.99)),
     "ema_decay": 0.99,
+    "compile": True,
     "simulate": dict(ratio=0.75, pool=32, refresh=25),
 }
 
@@ -71,6 +75,12 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
     return udctoolbox.save(model, output, half=True)
 
 
+def prediction_psnr(model: Any, pair: Pair) -> float:
+    """How well the model's camera predicts a degraded frame from the clean one, with no gain fitted to it."""
+    degraded, clean = (half[None].to(pick_device()) for half in pair.tensors())
+    return PSNR()(model.to(clean.device).optics.predict(clean).clamp(0, 1), degraded).item()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=STEPS)
@@ -87,6 +97,8 @@ def main() -> None:
         pairs = {pair.name: pair for pair in find_pairs(options.pairs)}
         pair, outputs = pairs.pop(options.without), options.out / "held_out" / f"{options.kind}-{camera}"
         scores = asdict(score_held_out(model, pair, list(pairs.values()), outputs, None))
+        if options.kind == "guided":
+            scores["prediction"] = prediction_psnr(udctoolbox.load(model), pair)
         model.with_suffix(".json").write_text(text := json.dumps(scores, default=str))
         print(model.stem, text)
 

@@ -180,4 +180,4 @@ class DWFormer(Restorer):
         if not (self.has_kernels and self.device.type == "cuda" and find_spec("triton")):
             return False
         shared_memory = getattr(torch.cuda.get_device_properties(self.device), "shared_memory_per_block_optin", 0)
-        return shared_memory >= 160 << 10 and self.stem.out_channels <= 32  # as on an A100 or H100
+        return shared_memory >= 180 << 10 and self.stem.out_channels <= 32  # as on an H100

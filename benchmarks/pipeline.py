@@ -1,0 +1,65 @@
+"""What surrounds the model: decoding and encoding in `restore`, and waiting for batches in training.
+
+python benchmarks/pipeline.py restore [MODEL [FRAMES]]
+python benchmarks/pipeline.py training CONFIG PAIRS STEPS [KEY=VALUE...]
+"""
+
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+from timing import race
+
+import udctoolbox
+from udctoolbox.config import parse_overrides
+from udctoolbox.data.images import read_image
+from udctoolbox.inference.images import ready
+from udctoolbox.inference.runtime import Runtime
+from udctoolbox.training.batches import Batches
+from udctoolbox.training.runner import Trainer
+
+
+def restoring(name: str = "guided-poled", frames: str = "30") -> None:
+    model, runtime, count = ready(name), Runtime(), int(frames)
+    with TemporaryDirectory() as path:
+        folder = Path(path)
+        udctoolbox.synthesize("camera-poled", output=folder, count=min(count, 3))
+        files = sorted((folder / "LQ").iterdir())
+        for index in range(len(files), count):
+            (folder / "LQ" / f"copy{index}.png").write_bytes(files[index % len(files)].read_bytes())
+        frame = read_image(files[0])[None].to(model.device)
+        contenders = {
+            "the model alone": lambda: [runtime(model, frame).shape for _ in range(count)],
+            "restore, from files to files": lambda: udctoolbox.restore_files(
+                model, folder / "LQ", folder / "out", input_space="linear", overwrite=True
+            ),
+        }
+        race(f"{name} on {count} frames", contenders, rounds=1)
+
+
+def training(config: str, pairs: str, steps: str, *assignments: str) -> None:
+    """Times steps with their own batches, then with one batch over and over. The first half fills the pool."""
+    marks, total, draw, step = [], int(steps), Batches.draw, Trainer.step
+
+    def timed_step(trainer: Trainer) -> Any:
+        if trainer.state.step in (total // 2, 3 * total // 4, total - 1):
+            torch.ones(1, device=trainer.device).item()
+            marks.append((trainer.state.step, time.perf_counter()))
+        if trainer.state.step == 3 * total // 4:
+            batch = draw(trainer.batches, trainer.state.step)
+            trainer.batches.draw = lambda *arguments: batch  # type: ignore[method-assign]
+        return step(trainer)
+
+    Trainer.step = timed_step  # type: ignore[method-assign,assignment]
+    with TemporaryDirectory() as folder:
+        overrides = parse_overrides(assignments) | {"schedule.frozen_bn": 0.0}
+        udctoolbox.train(config, data=pairs, val="none", steps=total, work_dir=folder, overrides=overrides)
+    drawn, fixed = ((end[1] - start[1]) / (end[0] - start[0]) for start, end in (marks[:2], marks[1:]))
+    print(f"{config}: {1e3 * drawn:.1f} ms a step, {1e3 * fixed:.1f} on a fixed batch: {1 - fixed / drawn:.1%} on data")
+
+
+if __name__ == "__main__":
+    {"restore": restoring, "training": training}[sys.argv[1]](*sys.argv[2:])
