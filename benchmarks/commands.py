@@ -27,7 +27,8 @@ JOBS = {
     "calibrate": "calibrate one -o camera.safetensors",
     "adapt": "adapt one -o mine.safetensors --steps 10",
     "train": "train dwformer_quick --data many --steps {steps}",
-    "distill": "distill distill_phone --teacher dwformer-toled --data many --steps {steps} --set batch_size=2 --set crop_size=64",
+    "distill": "distill distill_phone --teacher dwformer-toled --data many --steps {steps} "
+    "--set batch_size=2 --set crop_size=64",
     "export": "export dwformer-toled -o fixed.onnx --size {size}",
     "bench": "bench dwformer-toled --size {size}",
     "plugins": "plugins",

@@ -25,7 +25,8 @@ def test_every_config_builds(name, stand_ins, monkeypatch):
     for initialiser in ("uniform_", "normal_"):  # most of the time would go on the weights of the large baselines
         monkeypatch.setattr(torch.Tensor, initialiser, lambda self, *arguments, **options: self.fill_(0.01))
     config = load_config(name)
-    assert parse(config).steps >= parse(demo := merge(config, config["demo"])).steps
+    demo = merge(config, config["demo"])
+    assert parse(config).steps >= parse(demo).steps
     built = build(map_sources(demo, lambda key, _: stand_ins[key.rpartition(".")[2]]), {})
     assert any(parameter.requires_grad for parameter in built.task.model.parameters())
 

@@ -73,7 +73,7 @@ def _check_size(path: Path, height: int, width: int) -> None:
 
 
 def _read_array(path: Path) -> Picture:
-    array = np.lib.format.open_memmap(path, mode="r")
+    array: np.ndarray = np.lib.format.open_memmap(path, mode="r")
     if array.ndim == 2:
         array = array[..., None]
     if array.ndim != 3 or not 1 <= array.shape[2] <= 4:
@@ -133,7 +133,9 @@ def check_values(pixels: np.ndarray, name: object, peak: float = 1.0) -> None:
 
 def to_tensor(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
     """Pixels (..., H, W, C) as a float32 tensor (..., C, H, W) in which 1.0 is white."""
-    flat = torch.from_numpy(np.require(pixels, requirements="CWE").reshape(-1))  # a side of 1 may have any stride
+    flat = torch.from_numpy(
+        np.require(pixels, requirements=["C", "W", "E"]).reshape(-1)
+    )  # a side of 1 may have any stride
     tensor = flat.view(pixels.shape).to(device, non_blocking=True).movedim(-1, -3)
     return tensor.float().div_(_WHITE[pixels.dtype]) if pixels.dtype in _WHITE else tensor.to(torch.float32, copy=True)
 

@@ -14,7 +14,7 @@ _POWER = 1.3  # of the tail of the leaves' sizes
 def dead_leaves(height: int, width: int, seed: int, space: str = "linear") -> Tensor:
     """A scene (3, H, W) of overlapping, textured ellipses with power-law sizes; a function of its arguments alone."""
     rng = np.random.default_rng(seed)
-    scene = _leaves(height, width, rng).astype(np.float32) / 255
+    scene: np.ndarray = _leaves(height, width, rng).astype(np.float32) / 255
     scene *= 1 + rng.uniform(0.05, 0.3) * _texture(height, width, rng)[..., None]
     scene = cv2.pow(scene.clip(0, 1), rng.uniform(1.6, 2.3))
     scene = cv2.GaussianBlur(scene, (7, 7), rng.uniform(0.5, 0.9))  # no lens draws a perfect edge

@@ -58,7 +58,7 @@ class PSFBlur(Degradation):
         else:
             # Each source shares its light among the nearest PSFs, so none is lost.
             down, across = _hats(ys, height, rows).to(image), _hats(xs, width, columns).to(image)
-            spectrum = sum(  # type: ignore[assignment]
+            spectrum = sum(
                 torch.fft.rfft2(scene * down[row, :, None] * across[column]) * self._transfer(row, column, size)
                 for row, column in product(range(rows), range(columns))
             )

@@ -29,12 +29,12 @@ def run(model: Any, frame: Tensor, dtype: torch.dtype) -> Tensor:
             return _in_bands(function, output, *inputs)
 
     def stage(index: int, z: Tensor) -> Tensor:
-        hidden = _empty(*z.shape[1:], dtype)
+        hidden = _empty(z.shape[1], z.shape[2], z.shape[3], dtype)
         for block in model.stages[index]:
             _block(fold(block), z, hidden)
         return z
 
-    z, skips = _in_bands(model.stem, _empty(width, *frame.shape[2:], dtype), frame), []
+    z, skips = _in_bands(model.stem, _empty(width, frame.shape[2], frame.shape[3], dtype), frame), []
     for level in range(2):
         skips.append(stage(level, z))
         z = layer(model.down[level], 2 << level, z)

@@ -215,7 +215,7 @@ class Trainer(Runner):
             self._averaged = self._averaged or tuple(
                 [t for t in m.state_dict().values() if t.is_floating_point()] for m in (self.average, self.task.model)
             )
-            torch._foreach_lerp_(*self._averaged, 1 - decay)
+            torch._foreach_lerp_(self._averaged[0], self._averaged[1], 1 - decay)
 
 
 class StepLoop(BaseLoop):

@@ -227,7 +227,7 @@ def _check_mmengine_types(settings: Settings) -> None:
         (VISBACKENDS, "visualiser back end", settings.vis_backends),
     ):
         for entry in entries:
-            if (kind := entry.get("type")) not in registry.module_dict:
+            if (kind := str(entry.get("type"))) not in registry.module_dict:
                 raise unknown(what, kind, registry.module_dict)
             given = {key: value for key, value in entry.items() if key not in ("type", "priority")}
             check_arguments(

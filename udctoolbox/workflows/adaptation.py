@@ -76,7 +76,12 @@ def adapt(
         raise InputError("--leave-one-out needs at least two pairs.")
     if steps is None and minutes is None:
         minutes = DEFAULT_MINUTES
-    options = {"data.train": str(data), "data.val": "none", "data.display": display, "data.space": input_space}
+    options: dict[str, Any] = {
+        "data.train": str(data),
+        "data.val": "none",
+        "data.display": display,
+        "data.space": input_space,
+    }
     options |= {"licence": licence, "seed": seed, "steps": _UNTIL_TIME_IS_UP if steps is None else steps}
     changes = options | {"minutes": minutes} | dict(overrides or {})
     parse(override(load_config("guided"), changes))  # a wrong key must not wait for the calibration
