@@ -5,6 +5,8 @@ task = dict(
     type="DiffusionFineTuning",
     pretrained=dict(load="ffhq"),
     losses=dict(mse=dict(type="MSE")),
+    intermediate=0.25,  # the paper has neither, and then only its single step works
+    denoising=0.25,
     estimator_optimizer=dict(type="Adam", lr=2e-3),
 )
 optimizer = dict(type="Adam", lr=1e-4)

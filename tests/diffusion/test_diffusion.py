@@ -19,7 +19,7 @@ from udctoolbox.restorers.diffusion import Diffusion
 from udctoolbox.training.task import TASKS, Batch
 
 UNET = Diffusion.example["unet"]
-SMALL = {"crop_size": 24, "batch_size": 2, "validations": 1, "task.intermediate": 0.3, "task.denoising": 0.3}
+SMALL = {"crop_size": 24, "batch_size": 2, "validations": 1}
 
 
 @pytest.fixture
@@ -100,13 +100,15 @@ def test_estimator_learns_and_the_timestep_follows():
     for step in range(600):
         clean = dead_leaves(128, 128, seed=step)[None, :, :32, :32]
         optimizer.zero_grad()
-        task.estimator_losses(Batch(0.6 * clean, clean))["estimator"].backward()
+        sum(task.estimator_losses(Batch(0.6 * clean, clean)).values()).backward()
         optimizer.step()
         schedule.step()
     deviations = torch.tensor([5, 10, 25, 50]) / 255
     noisy = dead_leaves(128, 128, seed=10_000) + deviations.view(-1, 1, 1, 1) * torch.randn(4, 3, 128, 128)
     assert_close(task.model.estimator(noisy), deviations, rtol=0.15, atol=0)
     assert_close(task.model.timestep(noisy), task.model.denoiser.timestep(deviations), rtol=0.2, atol=1)
+    scene = dead_leaves(128, 128, seed=10_000)[None]
+    assert task.model.estimator(0.6 * scene).item() == pytest.approx(0.4 * scene.square().mean().sqrt().item(), rel=0.5)
 
 
 @pytest.mark.slow

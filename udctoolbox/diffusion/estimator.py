@@ -10,10 +10,14 @@ from udctoolbox.blocks.padding import pad_to_multiple
 
 _DEPTH, _WIDTH = 8, 32
 _LEAST = 1e-4
+_FAINT = 2.5 / 255
 
 
 class NoiseEstimator(nn.Module):
-    """An 8-layer DnCNN and an average: the deviation (N,) of each image (N, C, H, W) from its clean one.
+    """An 8-layer DnCNN and an average: the deviation (N,) that the denoiser must remove from images (N, C, H, W).
+
+    That is the deviation of their white noise. Where the noise is faint, as in a UDC frame, it is how far the camera
+    has put them from the clean ones: at the first timesteps a denoiser could move a pixel by only a level or two.
 
     It has no biases, so what it learns at one level of noise holds at the others, and no padding, so what it learns on
     small crops holds on large images.
@@ -21,17 +25,22 @@ class NoiseEstimator(nn.Module):
 
     def __init__(self, channels: int = 3) -> None:
         super().__init__()
-        widths = (channels, *[_WIDTH] * (_DEPTH - 1), 1)
+        widths = (channels, *[_WIDTH] * (_DEPTH - 1), 2)
         self.layers = nn.ModuleList(nn.Conv2d(a, b, 3, bias=False) for a, b in pairwise(widths))
         for weight in self.parameters():
             nn.init.kaiming_normal_(weight)
 
     def forward(self, image: Tensor) -> Tensor:
+        noise, error = self.noise_and_error(image)
+        return torch.hypot(noise, error / (1 + (noise / _FAINT) ** 8))
+
+    def noise_and_error(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The deviation of white noise, and the RMS error that the images have if they are the camera's."""
         image = pad_to_multiple(image.float(), 1, 2 * _DEPTH + 4)
         # Noise is faint beside the brightness, which would drown it in the first layer and in bfloat16.
         features = image[..., 1:-1, 1:-1] - 0.95 * F.avg_pool2d(image, 3, 1)
         for layer in self.layers[:-1]:
             features = layer(features).relu_()
-        deviation = self.layers[-1](features).abs().mean((1, 2, 3), dtype=torch.float32)
+        noise, error = (self.layers[-1](features).abs().mean((2, 3), dtype=torch.float32) + _LEAST).unbind(1)
         # Clipping hides noise: with half the values clipped, 0.58 of it is left, which is about exp(-0.5).
-        return deviation * ((image == 0) | (image == 1)).float().mean((1, 2, 3)).exp() + _LEAST
+        return noise * ((image == 0) | (image == 1)).float().mean((1, 2, 3)).exp(), error

@@ -15,7 +15,7 @@ from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Update
 from udctoolbox.training.tasks.supervised import Supervised
 
 _NOISY_COPIES = 6
-_PAIRS_WEIGHT = 0.04  # more, and the estimator takes sharp detail under faint noise for a camera's blur
+_PAIRS_WEIGHT = 0.05  # the two outputs share their layers, and the noise must be the exact one
 _REPORTED_LEVELS = (5, 10, 15, 25, 35, 50)
 
 
@@ -87,9 +87,12 @@ class DiffusionFineTuning(Supervised):
     def estimator_losses(self, batch: Batch) -> Losses:
         noisy, deviation = with_known_noise(batch.clean.repeat(_NOISY_COPIES, 1, 1, 1))
         error = (batch.degraded - batch.clean).square().mean((1, 2, 3)).sqrt().clamp(min=1 / 255)
-        estimates = self.model.estimator(torch.cat([noisy, batch.degraded]))
-        known, real = (estimates / torch.cat([deviation.flatten(), error])).log().abs().tensor_split([len(noisy)])
-        return {"estimator": (known + 3 * known.square()).mean() + _PAIRS_WEIGHT * real.mean()}
+        noises, errors = self.model.estimator.noise_and_error(torch.cat([noisy, batch.degraded]))
+        missed = (noises[: len(noisy)] / deviation.flatten()).log().abs()
+        return {
+            "estimator.noise": (missed + 3 * missed.square()).mean(),
+            "estimator.error": _PAIRS_WEIGHT * (errors[len(noisy) :] / error).log().abs().mean(),
+        }
 
     def losses(self, batch: Batch) -> Losses:
         denoiser = self.model.denoiser
