@@ -35,8 +35,8 @@ def fetch(source: str) -> Pretrained:
     except InputError:
         raise
     except Exception as error:  # three libraries' types, and those of their HTTP clients
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot load the pretrained U-Net {source}: {reason} {_CHOICES}") from error
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(f"Cannot load the pretrained U-Net {source}: {reason}. {_CHOICES}") from error
 
 
 def _from_deepinv(name: str) -> Pretrained:
