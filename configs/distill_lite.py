@@ -18,6 +18,6 @@ task = dict(
     adapters=dict(output=dict(type="OutputMatching", losses=_L1)),
 )
 optimizer = dict(lr=2e-3)
-steps = 8000
+steps = 6000
 
 demo = dict(steps=500)

@@ -5,12 +5,12 @@
 """
 
 model = dict(type="Guided", camera=dict(load=None))
-simulate = dict(generator=dict(load=None), ratio=0.7, pool=48, refresh=50)
+simulate = dict(generator=dict(load=None), ratio=0.8, own_scenes=0.5, pool=48, refresh=50)
 task = dict(type="Supervised", losses=dict(psnr=dict(type="PSNR")))
 optimizer = dict(type="AdamW", lr=1e-3, betas=(0.9, 0.99), weight_decay=1e-2)
 schedule = dict(warmup=0.03)
 clip_grad_norm = 1.0
-steps = 6000
+steps = 10_000
 batch_size = 16
 crop_size = 160
 validations = 4

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 import udctoolbox
+from udctoolbox.config import parse_overrides
 from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.pairs import Pair
 from udctoolbox.devices import pick_device
@@ -28,14 +29,14 @@ from udctoolbox.restorers.guided import Guided
 from udctoolbox.workflows.held_out import score_held_out
 
 LICENCE = "research use only (UDC 2020)"
-STEPS = dict(guided=12_000, lite=8_000, dwformer=3_000, real=4_000, simulated=4_000)
+STEPS = dict(guided=10_000, lite=6_000, dwformer=2_000, real=3_000, simulated=3_000)
 DWFORMER = {
     "batch_size": 8,
     "crop_size": 192,
     "optimizer": dict(type="AdamW", lr=2e-3, betas=(0.9, 0.99)),
     "ema_decay": 0.99,
     "compile": True,
-    "simulate": dict(ratio=0.75, pool=32, refresh=25),
+    "simulate": dict(ratio=0.75, own_scenes=0.5, pool=32, refresh=25),
 }
 
 
@@ -53,6 +54,7 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
     exclude, output = [options.without] * bool(options.without), options.out / f"{kind}-{suffix}.safetensors"
     guided, camera = (options.out / f"{name}-{suffix}.safetensors" for name in ("guided", "camera"))
     shared: dict[str, Any] = dict(steps=steps, work_dir=work_dir, overrides={"deterministic": False})
+    shared["overrides"] |= parse_overrides(options.set)
     if kind == "guided":
         done = udctoolbox.adapt(
             options.pairs, output, exclude=exclude, input_space=options.space, licence=LICENCE, **shared
@@ -64,7 +66,8 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
     if kind == "lite":
         run = udctoolbox.distill("distill_lite", guided, **shared)
     elif kind == "dwformer":
-        shared["overrides"] |= DWFORMER
+        # On P-OLED, at this learning rate, the run diverges as soon as BatchNorm is frozen.
+        shared["overrides"] |= DWFORMER | ({"schedule.frozen_bn": 0.0} if suffix.startswith("poled") else {})
         run = udctoolbox.train("dwformer_quick", generator=camera, **shared)
     else:
         shared["overrides"] |= {"model": dict(type="Unguided", camera=dict(load=str(camera)))}
@@ -88,6 +91,7 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--without", help="the pair to hold out and score")
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
     parser.add_argument("--space", default="linear")
     options = parser.parse_args()
     camera = options.pairs.name.lower()

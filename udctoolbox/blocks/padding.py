@@ -1,5 +1,6 @@
 """Making sizes fit a network."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -11,3 +12,9 @@ def pad_to_multiple(image: Tensor, multiple: int, min_size: int = 1) -> Tensor:
     if not (bottom or right):
         return image
     return F.pad(image, (0, right, 0, bottom), mode="reflect" if bottom < height and right < width else "replicate")
+
+
+def mirrored(positions: Tensor, length: int) -> Tensor:
+    """Indices into an image that is mirrored without end."""
+    folded = positions % (2 * length)
+    return torch.minimum(folded, 2 * length - 1 - folded)

@@ -131,11 +131,12 @@ def check_values(pixels: np.ndarray, name: object, peak: float = 1.0) -> None:
         raise InputError(f"{name} holds floats from {low:g} to {high:g}; scale them to run from 0 to {peak:g}.")
 
 
-def to_tensor(pixels: np.ndarray, device: torch.device | str = "cpu") -> Tensor:
+def to_tensor(pixels: np.ndarray, device: torch.device | str = "cpu", *, pinned: bool = False) -> Tensor:
     """Pixels (..., H, W, C) as a float32 tensor (..., C, H, W) in which 1.0 is white."""
     flat = torch.from_numpy(
         np.require(pixels, requirements=["C", "W", "E"]).reshape(-1)
     )  # a side of 1 may have any stride
+    flat = flat.pin_memory() if pinned else flat  # from which a copy to a GPU does not wait for its work
     tensor = flat.view(pixels.shape).to(device, non_blocking=True).movedim(-1, -3)
     return tensor.float().div_(_WHITE[pixels.dtype]) if pixels.dtype in _WHITE else tensor.to(torch.float32, copy=True)
 

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
+from udctoolbox.blocks.padding import mirrored
 from udctoolbox.degradations.base import Degradation
 from udctoolbox.degradations.psf import make_psf
 from udctoolbox.errors import InputError
@@ -51,7 +52,7 @@ class PSFBlur(Degradation):
         if self.border == "zeros":
             scene = F.pad(image, (left, size[1] - width - left, top, size[0] - height - top))
         else:
-            scene = image[:, :, _mirror(ys, height)].index_select(3, _mirror(xs, width))
+            scene = image[:, :, mirrored(ys, height)].index_select(3, mirrored(xs, width))
 
         if rows * columns == 1:
             spectrum = torch.fft.rfft2(scene) * self._transfer(0, 0, size)
@@ -76,12 +77,6 @@ class PSFBlur(Degradation):
             tall = kernel.new_zeros(len(kernel), size[0], kernel.shape[2]).index_add_(1, ys, kernel)
             self._cached = key, torch.fft.rfft2(kernel.new_zeros(len(kernel), *size).index_add_(2, xs, tall))
         return self._cached[1]
-
-
-def _mirror(positions: Tensor, length: int) -> Tensor:
-    """Indices into an image that is mirrored without end."""
-    folded = positions % (2 * length)
-    return torch.minimum(folded, 2 * length - 1 - folded)
 
 
 def _hats(positions: Tensor, length: int, count: int) -> Tensor:

@@ -24,7 +24,10 @@ def _initialise(module: nn.Module) -> None:
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, *, bias: bool = True) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=bias)
+    # Zero padding would reach every feature of a small crop, and the gain learned there would be wrong for a frame.
+    return nn.Conv2d(
+        inputs, outputs, kernel, stride, kernel // 2, bias=bias, padding_mode="replicate" if kernel > 1 else "zeros"
+    )
 
 
 @DEGRADATIONS.register_module()

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.blocks.padding import mirrored
 from udctoolbox.data.colour import check_space, convert
 from udctoolbox.data.images import list_images, read_image
 from udctoolbox.data.scenes import dead_leaves
@@ -41,6 +42,9 @@ class Simulation:
         self.generator, self.seed, self.photo_space = generator, seed, photo_space
         self.size = tuple(size) if size else generator.frame_size or (None if photos else DEFAULT_SIZE)
         self.photos: list[Path] = []
+        self.own_scenes: Sequence[Path] = ()
+        """Clean frames of real pairs, in the generator's space, which are remixed into ``own_share`` of the scenes."""
+        self.own_share = 0.0
         if photos is not None:
             if not Path(photos).is_dir():
                 raise InputError(f"There is no folder of photos {photos}.")
@@ -53,6 +57,8 @@ class Simulation:
         seed, info = derive_seed(self.seed, "scene", index), self.generator.info
         rng = np.random.default_rng(seed)
         peak = info.input_range[1]
+        if self.own_share and self.own_scenes and self.size and rng.random() < self.own_share:
+            return _remix(read_image(self.own_scenes[rng.integers(len(self.own_scenes))], peak), self.size, peak, rng)
         if not self.photos:
             assert self.size
             scene = dead_leaves(self.size[0], self.size[1], seed, info.input_space)
@@ -83,6 +89,19 @@ def _fill(photo: Tensor, size: tuple[int, ...], rng: np.random.Generator) -> Ten
     top, left = rng.integers((photo.shape[1] - rows + 1, photo.shape[2] - columns + 1))
     window = photo[None, :, top : top + rows, left : left + columns]
     return F.interpolate(window, size, mode="bicubic", antialias=True)[0]
+
+
+def _remix(scene: Tensor, size: tuple[int, ...], peak: float, rng: np.random.Generator) -> Tensor:
+    """Another scene with the same fine detail: turned, mirrored, moved and recoloured, but never resampled."""
+    if rng.random() < 0.5:
+        scene = scene.transpose(1, 2)
+    rows, columns = (
+        mirrored(torch.arange(side) + int(rng.integers(2 * length)), length)
+        for side, length in zip(size, scene.shape[1:], strict=True)
+    )
+    order = rng.permutation(len(scene)) if len(scene) == 3 and rng.random() < 0.5 else np.arange(len(scene))
+    gain = torch.from_numpy(rng.uniform(0.6, 1.4) * rng.uniform(0.85, 1.15, (len(scene), 1, 1))).float()
+    return (scene[order.tolist()][:, rows].index_select(2, columns) * gain).clamp_(0, peak)
 
 
 def _add_lights(scene: Tensor, peak: float, rng: np.random.Generator) -> Tensor:

@@ -13,7 +13,8 @@ import triton.language as tl
 from torch import Tensor
 
 FORWARD = dict(VECTOR=2, UNROLL=6, ROWS=32, num_warps=2)
-WEIGHT_GRADIENT = dict(VECTOR=2, UNROLL=2, ROWS=128, num_warps=2)
+# An UNROLL of 2 is faster, but Triton 3.6 compiles it wrongly for a GPU: run the tests on one after any change.
+WEIGHT_GRADIENT = dict(VECTOR=1, UNROLL=4, ROWS=128, num_warps=2)
 
 
 @triton.jit

@@ -1,6 +1,5 @@
 """DWFormer: Zhou, Song and Du, "Modular Degradation Simulation and Restoration for Under-Display Camera", ACCV 2022."""
 
-import operator
 from collections.abc import Callable
 from functools import cache, partial
 from importlib.util import find_spec
@@ -138,18 +137,21 @@ class DWFormer(Restorer):
         start_near_zero(self.head, head_gain)
 
     def forward(self, prepared: Tensor) -> Tensor:
-        call = operator.call
-        if self.compiled and self.training:  # the mirrored borders of `join` and `finish` are slow without it
-            from udctoolbox.kernels.compiled import call_compiled as call  # type: ignore[assignment]
-
         z, skips = self.stem(prepared), []
         for level in range(2):
             skips.append(self.stages[level](z))
             z = self.down[level](skips[-1])
         z = self.stages[2](z)
         for level in range(2):
-            z = self.stages[3 + level](call(DWFormer.join, self, level, z, skips.pop()))
-        return call(DWFormer.finish, self, z, prepared)
+            z = self.stages[3 + level](self._call(DWFormer.join, level, z, skips.pop()))
+        return self._call(DWFormer.finish, z, prepared)
+
+    def _call(self, method: Callable[..., Tensor], *arguments: object) -> Tensor:
+        if self.compiled and self.training:  # mirrored borders are slow without it
+            from udctoolbox.kernels.compiled import call_compiled
+
+            return call_compiled(method, self, *arguments)
+        return method(self, *arguments)
 
     def finish(self, z: Tensor, prepared: Tensor) -> Tensor:
         return prepared + self.head(z)

@@ -41,6 +41,8 @@ class Guided(CameraRestorer):
         penalties: Of the smooth and of the sharp estimate.
     """
 
+    safe_precisions = ("fp16", "bf16")
+
     def __init__(
         self,
         *,

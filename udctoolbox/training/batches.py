@@ -28,6 +28,8 @@ class RealFrames:
         self.pairs, self.prepare, self.device = pairs, prepare, device
         self.open = array_opener()
         self.prepared: dict[int, Path] = {}
+        self.resident: dict[Path, Tensor] = {}
+        self.room = 1 << 30  # bytes of whole frames that stay on a GPU
         self.unchanged = False  # whether `prepare` has turned out to be the identity
 
     def crop(self, choice: float, window: Window) -> tuple[Tensor, Tensor]:
@@ -36,8 +38,17 @@ class RealFrames:
         if index not in self.prepared:
             self.prepared[index] = self._prepare(pair)
         region = window(*pair.shape[:2])
-        degraded, clean = (self.open(path)[region] for path in (self.prepared[index], pair.clean))
-        return to_tensor(degraded, self.device), to_tensor(clean, self.device)
+        return self._cut(self.prepared[index], region), self._cut(pair.clean, region)
+
+    def _cut(self, path: Path, region: tuple[slice, slice]) -> Tensor:
+        if self.device.type != "cuda":
+            return to_tensor(self.open(path)[region], self.device)
+        if path not in self.resident and self.room > 0:
+            self.resident[path] = to_tensor(self.open(path), self.device)
+            self.room -= self.resident[path].nbytes
+        if path in self.resident:
+            return self.resident[path][:, region[0], region[1]]
+        return to_tensor(self.open(path)[region], self.device, pinned=True)
 
     def _prepare(self, pair: CachedPair) -> Path:
         path = pair.degraded.with_suffix(".prepared.npy")

@@ -40,6 +40,8 @@ class Simulate:
     """Their share of each batch."""
     photos: str | None = None
     """A folder of clean sRGB photos; by default scenes are procedural."""
+    own_scenes: float = 0.0
+    """The share of scenes that are remixed from the clean halves of the training pairs."""
     frame_size: tuple[int, int] | None = None
     pool: int = 16
     """Whole frames that are kept to crop from..."""
@@ -122,6 +124,7 @@ class Settings:
             if value is not None and not 0 < value < float("inf"):
                 raise InputError(f"{key} must be positive, not {value}.")
         shares = {f"schedule.{key}": value for key, value in vars(self.schedule).items()}
+        shares["simulate.own_scenes"] = self.simulate.own_scenes
         for key, value in (shares | {"simulate.ratio": self.simulate.ratio, "ema_decay": self.ema_decay}).items():
             if value is not None and not 0 <= value <= 1:
                 raise InputError(f"{key} must be from 0 to 1, not {value}.")

@@ -87,6 +87,10 @@ def open_run(folder: WorkDir) -> tuple[Recipe, Parts, Splits]:
             plain_hdr.generator, settings.simulate.photos, seed=settings.seed, size=plain_hdr.size
         )
 
+    if parts.simulation and not isinstance(parts.simulation, ToneMapped):
+        parts.simulation.own_scenes = [pair.clean for pair in splits.train]
+        parts.simulation.own_share = settings.simulate.own_scenes
+
     seen = {pair.fingerprint for pair in splits.train}.union(*(s.info.training_data for s in sources.values()))
     terms = [settings.licence, *(source.info.licence for source in sources.values())]
     licence = "; ".join(dict.fromkeys(term for term in terms if term != "unspecified")) or "unspecified"

@@ -1,0 +1,21 @@
+"""The README's picture: python recipes/picture.py docs/before-after.jpg"""
+
+import sys
+
+import torch
+
+import udctoolbox
+from udctoolbox.data.images import Picture, to_pixels, write_picture
+from udctoolbox.generators.base import Generator
+from udctoolbox.generators.simulation import Simulation
+from udctoolbox.reporting import centre, viewable
+from udctoolbox.zoo.loading import load_as
+
+simulation = Simulation(load_as(Generator, "camera-poled"), seed=2027)
+clean = simulation.scene(0)
+degraded = simulation.degrade(0, clean)
+views = [
+    viewable(centre(image, 400), "linear") for image in (degraded, udctoolbox.restore("guided-poled", degraded), clean)
+]
+gap = torch.ones(3, 400, 8)
+write_picture(sys.argv[1], Picture(to_pixels(torch.cat([views[0], gap, views[1], gap, views[2]], 2)[:, 60:-60])))
