@@ -52,6 +52,15 @@ def test_custom_imports_resolve_beside_the_config(monkeypatch):
     assert "Local" in LOSSES.names()
 
 
+def test_no_other_config_or_module_stands_in_for_the_users():
+    with pytest.raises(InputError, match="no config file"):
+        load_config("configs/mine/dwformer_toled.py")
+    Path("json.py").touch()
+    Path("mine.py").write_text('custom_imports = ["json"]')
+    with pytest.raises(InputError, match="name of another module"):
+        load_config("mine.py")
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [("steps = (", "SyntaxError"), ('_base_ = "bad"', "itself"), ('_base_ = "dwformer_tolde"', "dwformer_toled")],

@@ -3,6 +3,7 @@ import torch
 
 import udctoolbox
 from udctoolbox.config import bundled_configs, load_config, merge
+from udctoolbox.devices import move
 from udctoolbox.registry import RESTORERS
 from udctoolbox.training.settings import parse
 from udctoolbox.training.setup import build
@@ -28,7 +29,7 @@ def test_every_config_builds(name, stand_ins, monkeypatch):
     demo = merge(config, config["demo"])
     assert parse(config).steps >= parse(demo).steps
     built = build(map_sources(demo, lambda key, _: stand_ins[key.rpartition(".")[2]]), {})
-    assert any(parameter.requires_grad for parameter in built.task.model.parameters())
+    assert any(parameter.requires_grad for parameter in move(built.task, torch.device("cpu")).model.parameters())
 
 
 @pytest.mark.slow

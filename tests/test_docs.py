@@ -18,6 +18,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 # The examples are run as written, but briefly.
 BRIEFLY = {
     "train": ["--steps", 1, "--set", "batch_size=1", "--set", "crop_size=32", "--set", "simulate.frame_size=(32,32)"],
+    "distill": ["--steps", 1, "--set", "batch_size=1", "--set", "crop_size=32"],
     "adapt": ["--steps", 1, "--set", "batch_size=1"],
 }
 
@@ -64,7 +65,7 @@ def user_files(tmp_path_factory):
 
 
 def runnable(page):
-    slow = page.stem in ("deployment", "your-camera")
+    slow = page.stem in ("calibration", "deployment", "your-camera")
     return pytest.param(page, id=page.stem, marks=[pytest.mark.slow] * slow)
 
 

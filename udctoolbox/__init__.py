@@ -1,5 +1,6 @@
 """Calibrate, simulate and restore under-display cameras."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,11 @@ if TYPE_CHECKING:
     from udctoolbox.workflows.psf import psf as psf
     from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.zoo.loading import load as load
+
+# torch reads these when it starts. Huge pages spare a frame's tensors thousands of page faults, and threads that spin
+# for long while they wait slow everything down tenfold as soon as another program shares the cores.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {

@@ -40,11 +40,12 @@ def find_config(name: PathLike, folder: Path = Path()) -> Path:
             return path.resolve()
     bundled = bundled_configs()
     # `configs/NAME.py` is how the docs name a bundled config; it works outside a checkout too.
-    if Path(name).parts[:-1][:1] not in ((), ("configs",)):
+    stem, folders = Path(name).stem, Path(name).parts[:-1]
+    if stem in bundled and folders in ((), ("configs",), ("configs", bundled[stem].parent.name)):
+        return bundled[stem]
+    if folders not in ((), ("configs",)):
         raise InputError(f"There is no config file {folder / name}.")
-    if Path(name).stem not in bundled:
-        raise unknown("config", Path(name).stem, bundled)
-    return bundled[Path(name).stem]
+    raise unknown("config", stem, bundled)
 
 
 def load_config(name: PathLike) -> Config:
@@ -93,9 +94,14 @@ def import_custom(modules: Iterable[str]) -> None:
         if module.endswith(".py") and str(Path(module).parent) not in sys.path:
             sys.path.append(str(Path(module).parent))
         try:
-            import_module(Path(module).stem if module.endswith(".py") else module)
+            imported = import_module(Path(module).stem if module.endswith(".py") else module)
         except Exception as error:
             raise InputError(f"Cannot import {module} for custom_imports: {type(error).__name__}: {error}") from error
+        if (
+            module.endswith(".py")
+            and Path(getattr(imported, "__file__", None) or "").resolve() != Path(module).resolve()
+        ):
+            raise InputError(f"{module} has the name of another module, so it cannot be imported. Rename it.")
 
 
 def plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ import torch
 from udctoolbox.errors import InputError
 
 Device = str | torch.device | None
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 def pick_device(device: Device = None) -> torch.device:
@@ -52,3 +54,9 @@ def computes_in_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def move(module: Module, device: torch.device) -> Module:
+    """A module on the device, with its convolutions' weights channels-last, which is the fastest layout everywhere."""
+    # `to(memory_format=...)` refuses a five-dimensional buffer, such as a grid of PSFs.
+    return module.to(device)._apply(lambda t: t.to(memory_format=torch.channels_last) if t.ndim == 4 else t)

@@ -25,11 +25,16 @@ def make_folder(path: PathLike) -> Path:
     return Path(path)
 
 
-def check_output(path: PathLike, *suffixes: str) -> Path:
-    """Refuse, before any work is spent, a file name that cannot be written or whose suffix is not one of these."""
+def check_output(path: PathLike, *suffixes: str, new: bool = False) -> Path:
+    """Refuse, before any work is spent, a file name that cannot be written or whose suffix is not one of these.
+
+    With ``new``, for files that took long to make, one that exists is refused too.
+    """
     path = Path(path)
     if path.is_dir() or path.suffix.lower() not in suffixes:
         raise InputError(f"The output must be a file whose name ends in {' or '.join(suffixes)}, but is {path}.")
+    if new and path.exists():
+        raise InputError(f"{path} exists. Remove it, or choose another name.")
     make_folder(path.parent)
     return path
 

@@ -87,7 +87,10 @@ class ComponentRegistry(Registry):
         name = arguments.pop("type")
         component = self.get(name)
         check_arguments(component, arguments, name)
-        return component(**arguments)
+        try:
+            return component(**arguments)
+        except (RuntimeError, ZeroDivisionError) as error:  # how torch meets a negative width, for one
+            raise InputError(f"{name} cannot be built with these arguments: {error}") from error
 
     def _register_module(self, module: type, module_name: Any = None, force: bool = False) -> None:
         if self.package and not module.__module__.startswith("udctoolbox."):

@@ -52,13 +52,13 @@ def test_faint_side_lobes_show_in_the_preview():
     assert (energy_radius(psf, 0.9), energy_radius(psf, 0.999999)) == (0, 8)
 
 
-@pytest.mark.parametrize("exposures", [None, (1, 8, 64, 512)])
-def test_brackets_fuse_into_the_psf(exposures):
+@pytest.mark.parametrize(("exposures", "white"), [(None, 1), ((1, 8, 64, 512), 1), (None, 0.25)])
+def test_brackets_fuse_into_the_psf(exposures, white):
     truth = display_psf("pentile", pitch_um=400, pixel_um=1.0, size=65, **LENS)
     scene = torch.from_numpy(np.pad(truth / truth.max(), ((20, 9), (5, 30), (0, 0)))).permute(2, 0, 1)
     for index, time in enumerate((1, 8, 64, 512)):
         shot = 0.02 + 0.8 * time * scene + 2e-4 * torch.randn_like(scene)
-        write_picture(f"shots/{index}.png", Picture(to_pixels(shot, np.uint16)))
+        write_picture(f"shots/{index}.png", Picture(to_pixels(white * shot.clamp(max=1), np.uint16)))
     assert np.abs(udctoolbox.psf("shots", exposures=exposures, size=65) - truth).sum() / 3 < 0.01
     Path("shots/0.png").unlink()
     with pytest.raises(InputError, match="saturated in every shot"):

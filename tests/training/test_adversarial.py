@@ -55,6 +55,11 @@ def test_two_ranks_make_a_generator_that_trains_a_restorer(config, spawn, tiny_c
     assert run.result["training"]["steps"] == 2
 
 
+def test_a_physical_stage_trains_beside_learned_ones(config):
+    run = udctoolbox.train(config, steps=1, overrides={"model.stages.blur": dict(type="PSFBlur", psf=[[1, 2, 1]])})
+    assert udctoolbox.load(run.model).stages["blur"].psf.flatten().tolist() == [0.25, 0.5, 0.25]
+
+
 def test_the_restorer_is_asked_for(udctool, pairs):
     code, _, error = udctool("train", "mpgnet_toled", "--data", pairs)
     assert code == 2 and "--restorer MODEL" in error

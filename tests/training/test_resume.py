@@ -41,6 +41,14 @@ def test_a_moved_run_resumes_bit_for_bit(tiny_config, stop):
     assert same_weights("whole", "moved") and resumed.result["images"] == whole.result["images"]
 
 
+def test_resume_takes_the_same_generator_and_no_other(tiny_config):
+    options = dict(steps=2, overrides={"simulate.frame_size": (32, 32), "stop_after": 1})
+    udctoolbox.train(tiny_config, generator="sgm_toled", **options)
+    with pytest.raises(InputError, match=r"another simulate\.generator"):
+        udctoolbox.train(tiny_config, generator="sgm_poled", resume=True)
+    assert udctoolbox.train(tiny_config, generator="sgm_toled", resume=True).result
+
+
 def test_the_seed_matters(tiny_config):
     runs = [udctoolbox.train(tiny_config, steps=1, seed=seed).work_dir for seed in (0, 1)]
     assert not same_weights(*runs)
@@ -78,6 +86,7 @@ def test_resume_refuses_another_run_and_follows_moved_data(tiny_config, pairs, m
         udctoolbox.train(tiny_config, resume=True, overrides={"optimizer.lr": 0.5})
     with pytest.raises(InputError, match="not those"):
         udctoolbox.train(tiny_config, resume=True, data=make_pairs("other", first=50))
+    assert "other" not in Path("work_dirs/run/run.json").read_text().replace(str(Path.cwd()), "")
     Path("here").rename("there")
     assert udctoolbox.train(tiny_config, resume=True, data="there").result["training"]["steps"] == 4
 

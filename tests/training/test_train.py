@@ -58,6 +58,10 @@ def test_a_new_run_never_overwrites_an_old_one(udctool, config_file):
         ("crop_size=18", "multiple of 4"),
         ("crop_size=64", "less than crop_size"),
         ("data.train=nowhere", "--demo"),
+        ("model.width=-4", "cannot be built"),
+        ("model.load=3", "zoo name or a path"),
+        ("simulate=dict(generator=dict(load='synth'))", "not HDR"),
+        ("simulate=dict(generator=dict(load='sgm_toled'), frame_size=(8, 8))", "less than crop_size"),
         ("custom_hooks=[{'type': 'Hok'}]", "Unknown hook"),
     ],
 )
@@ -88,6 +92,23 @@ def test_validation_scenes_are_never_trained_on(tiny_config, make_pairs, pairs):
     run = udctoolbox.train(tiny_config, val=make_pairs("val", 2, first=1), steps=1)
     assert udctoolbox.evaluate(run.model, pairs)["seen_in_training"] == ["0", "3", "4"]
     assert udctoolbox.train(tiny_config, val="none", steps=1).result["images"] == []
+
+
+def test_validation_scenes_come_back_neither_mirrored_nor_as_photos(udctool, config_file, pairs):
+    shutil.copytree(pairs, "set")
+    for half in ("LQ", "HQ"):
+        write_picture(f"set/{half}/1.png", Picture(read_picture(f"set/{half}/4.png").pixels[:, ::-1]))
+    simulate = ("--generator", "sgm_toled", "--photos", "set/HQ", "--set", "simulate.frame_size=(32,32)")
+    code, _, said = udctool("train", config_file, "--data", "set", "--steps", 1, *simulate)
+    assert code == 0 and "validation data: 1." in said and "validation scenes: 1.png, 4.png" in said
+
+
+@pytest.mark.parametrize(("clips", "expected"), [("aaaa", []), ("abbb", ["a/0000"]), ("aaabb", ["b/0003", "b/0004"])])
+def test_clips_are_held_out_whole(tiny_config, pairs, clips, expected):
+    for half in ("LQ", "HQ"):
+        for index, clip in enumerate(clips):
+            write_picture(f"set/{half}/{clip}/{index:04d}.png", read_picture(pairs / half / f"{index}.png"))
+    assert [image["name"] for image in udctoolbox.train(tiny_config, data="set", steps=1).result["images"]] == expected
 
 
 def test_accumulation_gives_the_whole_batchs_step(tiny_config, monkeypatch):

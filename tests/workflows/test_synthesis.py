@@ -77,3 +77,15 @@ def test_haze_is_computed_before_cropping():
     degraded, _ = pool.crop(0, lambda height, width: (slice(0, 4), slice(0, 4)))
     everywhere = simulation.scene(0).sum((1, 2)) / 129**2
     torch.testing.assert_close(degraded[:, 0, 0].float(), everywhere, rtol=2e-3, atol=0)
+
+
+def test_training_does_not_simulate_the_pairs_that_were_written():
+    udctoolbox.synthesize("sgm_toled", output="out", count=1, size=(32, 32))
+    trained_on = Simulation(udctoolbox.load("sgm_toled"), size=(32, 32)).scene(0)
+    assert (read_image("out/HQ/00000.png") - trained_on).abs().mean() > 0.01
+
+
+def test_sixteen_bits_and_an_output_among_the_photos(udctool, pairs):
+    shutil.copytree(pairs / "HQ", "photos")
+    assert [udctool("synthesize", "sgm_toled", "photos", "-o", "photos/out", "--bits", 16).code for _ in "12"] == [0, 0]
+    assert len(read_image("photos/out/LQ/00000_0.png").unique()) > 256

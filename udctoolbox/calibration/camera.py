@@ -14,7 +14,7 @@ from udctoolbox.calibration.noise import fit_noise
 from udctoolbox.calibration.optics import fit_optics, new_optics
 from udctoolbox.calibration.screening import align, screen
 from udctoolbox.component import ModelInfo
-from udctoolbox.data.colour import check_space, convert
+from udctoolbox.data.colour import check_space, convert, with_best_gain
 from udctoolbox.data.pairs import listing
 from udctoolbox.degradations.fitted_grids import Size, shrink, size_of
 from udctoolbox.degradations.fitted_optics import FittedOptics, clipping
@@ -182,6 +182,5 @@ def _score(degraded: Tensor, predicted: Tensor, clean: Tensor, *, held_out: Tens
         squares = ((image.clamp(0, peak) - degraded) / peak).square().mean(0)
         return float(-10 * (squares if mask is None else squares[mask]).mean().clamp(min=1e-10).log10())
 
-    gain = (degraded * clean).sum((1, 2), keepdim=True) / clean.square().sum((1, 2), keepdim=True).clamp(min=1e-12)
     fitted = None if held_out is None else psnr(predicted, ~held_out)
-    return Score(fitted, psnr(predicted, held_out), psnr(gain * clean, held_out))
+    return Score(fitted, psnr(predicted, held_out), psnr(with_best_gain(clean, degraded), held_out))

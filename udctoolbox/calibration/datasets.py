@@ -61,7 +61,7 @@ def calibrate(
     device = pick_device(device)
     found = require_set(data, TRAINING, display)
     pairs = without(found.pairs(encoding=(encoding := found.encoding())), exclude)
-    path = None if output is None else check_output(output, ".safetensors")
+    path = None if output is None else check_output(output, ".safetensors", new=True)
     report = check_output(path.with_suffix(".html"), ".html") if path else None
     names, fingerprints = [pair.name for pair in pairs], {}
 

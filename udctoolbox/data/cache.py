@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from udctoolbox.console import progress_bar
-from udctoolbox.data.pairs import Pair, Source, fingerprint
+from udctoolbox.data.pairs import Pair, Source, fingerprint, scene_fingerprint
 from udctoolbox.files import atomic_path, write_text
 from udctoolbox.threads import read_ahead
 
@@ -25,7 +25,7 @@ class CachedPair:
     shape: tuple[int, int, int]
     fingerprint: str
     scene: str
-    """The fingerprint of the clean image alone."""
+    """The fingerprint of the clean image alone, mirrored or not."""
 
     def pair(self, peak: float) -> Pair:
         return Pair(self.name, Source.of_file(self.degraded), Source.of_file(self.clean), peak)
@@ -46,7 +46,7 @@ def _cache_pair(pair: Pair, folder: Path) -> CachedPair:
         degraded, clean = pair.pixels()
         save_array(paths[0], degraded)
         save_array(paths[1], clean)
-        write_text(record, json.dumps([clean.shape, fingerprint(degraded, clean), fingerprint(clean)]))
+        write_text(record, json.dumps([clean.shape, fingerprint(degraded, clean), scene_fingerprint(clean)]))
     shape, pair_print, scene_print = json.loads(record.read_text())
     return CachedPair(pair.name, *paths, tuple(shape), pair_print, scene_print)
 

@@ -1,4 +1,4 @@
-"""The sRGB transfer function (IEC 61966-2-1), extended past 1, and the tone map for HDR."""
+"""The sRGB transfer function (IEC 61966-2-1), extended past 1, and gains."""
 
 import torch
 from torch import Tensor
@@ -30,7 +30,8 @@ def convert(image: Tensor, source: str, target: str) -> Tensor:
     return srgb_to_linear(image) if target == "linear" else linear_to_srgb(image)
 
 
-def tone_map(image: Tensor, knee: float = 0.25) -> Tensor:
-    """The SYNTH benchmark's curve, from HDR to 0..1."""
-    image = image.clamp(min=0)
-    return image / (image + knee)
+def with_best_gain(image: Tensor, target: Tensor) -> Tensor:
+    """An image (C, H, W) times the gain for each channel that brings it closest to ``target``."""
+    return (
+        image * (image * target).sum((1, 2), keepdim=True) / image.square().sum((1, 2), keepdim=True).clamp(min=1e-12)
+    )

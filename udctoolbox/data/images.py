@@ -39,14 +39,14 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "@eaDir")
 
 
-def list_images(folder: PathLike) -> list[Path]:
-    """The images in a folder and below it, in natural order."""
+def list_images(folder: PathLike, skip: PathLike | None = None) -> list[Path]:
+    """The images in a folder and below it, in natural order. ``skip`` is a subfolder of results, if it is one."""
     found = []
     for path in sorted(Path(folder).iterdir(), key=natural_order):
         if is_hidden(path.name):
             continue
         if path.is_dir():
-            found += list_images(path)
+            found += [] if skip and path.resolve() == Path(skip).resolve() else list_images(path, skip)
         elif path.suffix.lower() in SUFFIXES:
             found.append(path)
     return found
@@ -147,6 +147,11 @@ def to_pixels(image: Tensor, dtype: np.typing.DTypeLike = np.uint8) -> np.ndarra
     if white := _WHITE.get(np.dtype(dtype)):
         image = image.clamp(0, 1).mul_(white).round_()
     return image.cpu().numpy().astype(dtype, order="C")
+
+
+def as_saved(image: Tensor, dtype: np.typing.DTypeLike) -> Tensor:
+    """An image as it would come back from a file of this type."""
+    return to_tensor(to_pixels(image, dtype), image.device)
 
 
 def read_image(path: PathLike, peak: float = 1.0) -> Tensor:

@@ -85,6 +85,11 @@ def fingerprint(*images: np.ndarray) -> str:
     return digest.hexdigest()[:16]
 
 
+def scene_fingerprint(clean: np.ndarray) -> str:
+    """A hash that an image shares with its mirror images."""
+    return min(fingerprint(clean[::down, ::across]) for down in (1, -1) for across in (1, -1))
+
+
 def dataset_fingerprint(fingerprints: Iterable[str]) -> str:
     """A short hash of a set of pairs, in any order."""
     return hashlib.sha256("".join(sorted(fingerprints)).encode()).hexdigest()[:16]

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.data.colour import linear_to_srgb, srgb_to_linear, tone_map
+from udctoolbox.data.colour import linear_to_srgb, srgb_to_linear
+from udctoolbox.data.encodings import Encoding
 from udctoolbox.degradations.base import Degradation, per_channel
 from udctoolbox.registry import DEGRADATIONS
 
@@ -88,4 +89,4 @@ class ToneMap(Degradation):
         self.knee = knee
 
     def forward(self, image: Tensor) -> Tensor:
-        return tone_map(image, self.knee)
+        return Encoding("HDR", knee=self.knee).decode(image)

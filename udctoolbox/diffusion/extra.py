@@ -11,4 +11,6 @@ def library(name: Literal["diffusers", "deepinv"]) -> Any:
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
-        raise InputError(f'Diffusion models need {error.name}. Run: pip install "udctoolbox[diffusion]"') from error
+        raise InputError(
+            f'Diffusion models need {error.name}. In the clone, run: pip install ".[diffusion]"'
+        ) from error

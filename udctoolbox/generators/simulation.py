@@ -35,6 +35,7 @@ class Simulation:
         seed: int = 0,
         size: Sequence[int] | None = None,
         photo_space: str = "srgb",
+        skip: PathLike | None = None,
     ) -> None:
         check_space(photo_space)
         if size is not None and min(size) < 1:
@@ -48,7 +49,7 @@ class Simulation:
         if photos is not None:
             if not Path(photos).is_dir():
                 raise InputError(f"There is no folder of photos {photos}.")
-            self.photos = list_images(photos)
+            self.photos = list_images(photos, skip)
             if not self.photos:
                 raise InputError(f"{photos} holds no PNG, JPEG, TIFF or .npy images.")
 
@@ -58,7 +59,9 @@ class Simulation:
         rng = np.random.default_rng(seed)
         peak = info.input_range[1]
         if self.own_share and self.own_scenes and self.size and rng.random() < self.own_share:
-            return _remix(read_image(self.own_scenes[rng.integers(len(self.own_scenes))], peak), self.size, peak, rng)
+            return _remix(
+                read_image(self.own_scenes[int(rng.integers(len(self.own_scenes)))], peak), self.size, peak, rng
+            )
         if not self.photos:
             assert self.size
             scene = dead_leaves(self.size[0], self.size[1], seed, info.input_space)

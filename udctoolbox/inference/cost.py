@@ -17,6 +17,7 @@ from udctoolbox.component import evaluating
 from udctoolbox.data.images import MAX_PIXELS
 from udctoolbox.devices import Device, device_name, seeded
 from udctoolbox.errors import InputError
+from udctoolbox.generators.simulation import DEFAULT_SIZE
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
@@ -24,7 +25,6 @@ from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike
 
 MACS_SIZE = 256
-DEFAULT_SIZE = (1024, 2048)
 _SECONDS = 2.0  # frames are timed for this long, and at least once
 
 

@@ -103,10 +103,7 @@ def _plan(inputs: Sequence[PathLike], output: PathLike, result: Restored) -> dic
             result.failed[path] = f"{path}: a .mat file is restored into a challenge submission. Use -o NAME.zip."
             continue
         if path.is_dir():
-            # The results of an earlier run into a subfolder are not inputs.
-            inside = path.resolve() in folder.resolve().parents
-            found = (f for f in list_images(path) if not (inside and folder.resolve() in f.resolve().parents))
-            sources = {file: file.relative_to(path) for file in found}
+            sources = {file: file.relative_to(path) for file in list_images(path, skip=folder)}
             if not sources:
                 result.failed[path] = f"{path} holds no PNG, JPEG, TIFF or .npy images."
         for source, name in sources.items():

@@ -11,7 +11,7 @@ from udctoolbox.component import Model
 from udctoolbox.data.colour import convert
 from udctoolbox.data.encodings import get_encoding
 from udctoolbox.data.images import to_pixels, to_tensor
-from udctoolbox.devices import Device, pick_device
+from udctoolbox.devices import Device, move, pick_device
 from udctoolbox.errors import InputError
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
@@ -25,7 +25,7 @@ def ready(model: ModelLike, device: Device = None) -> Restorer:
     """A restorer on the device, in the memory layout that is fastest there."""
     if not isinstance(model, Model) and Path(model).suffix.lower() == ".onnx":
         return OnnxRestorer(model)
-    return load_as(Restorer, model).to(pick_device(device), memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return move(load_as(Restorer, model), pick_device(device))
 
 
 def restore(

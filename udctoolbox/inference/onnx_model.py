@@ -22,7 +22,7 @@ def require_export_extra() -> None:
     """Call this before importing onnxruntime, which otherwise sends telemetry."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise InputError('ONNX needs the export extra. In the checkout, run: pip install ".[export]"')
+        raise InputError('ONNX needs the export extra. In the clone, run: pip install ".[export]"')
 
 
 class OnnxRestorer(Restorer):

@@ -16,6 +16,7 @@ from udctoolbox.restorers.base import Restorer
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _WORTH_COMPILING = 300_000_000  # pixels, for which the plain model takes as long as compiling GPU kernels does
+_WORTH_REDUCING = 500_000  # pixels in a frame; a smaller one takes little time at any precision
 _pixels_seen: Counter[type] = Counter()
 
 
@@ -24,7 +25,7 @@ class Runtime:
     """The options of one job, during which the restorer's weights must not change."""
 
     precision: str = "auto"
-    """``fp32``, ``fp16`` or ``bf16``. ``auto`` is reduced precision only where the restorer says that it is safe."""
+    """``fp32``, ``fp16`` or ``bf16``. ``auto`` reduces it for large frames, if the restorer says that is safe."""
     self_ensemble: bool = False
     """Average over the eight flips and turns, for models that were trained with them."""
     compiled: bool | None = None
@@ -58,19 +59,21 @@ class Runtime:
         with torch.no_grad(), evaluating(restorer), seeded("restore", device=frames.device):
             prepared = restorer.prepare(frames.contiguous(memory_format=torch.channels_last))
             prepared = pad_to_multiple(prepared, restorer.multiple, restorer.min_size)
-            for precision in self._precisions(restorer, frames.device):
+            for precision in self._precisions(restorer, frames.device, height * width):
                 restored = self._apply(self._network(restorer, precision, prepared), prepared)[..., :height, :width]
                 if restored.sum().isfinite():
                     self.used.add(precision)
                     return restored.clamp_(*restorer.info.input_range)
         raise FloatingPointError(f"{type(restorer).__name__} produced NaN or infinite values in {precision}.")
 
-    def _precisions(self, restorer: Restorer, device: torch.device) -> list[str]:
+    def _precisions(self, restorer: Restorer, device: torch.device, pixels: int) -> list[str]:
         """Those to try in turn: float16 can overflow."""
         if restorer.fixed_precision:
             return [restorer.fixed_precision]
         if self.precision != "auto":
             return [self.precision]
+        if pixels < _WORTH_REDUCING:
+            return ["fp32"]
         reduced = "fp16" if device.type == "cuda" else "bf16" if computes_in_bf16(device) else None
         return [reduced, "fp32"] if reduced and reduced in restorer.safe_precisions else ["fp32"]
 

@@ -99,6 +99,11 @@ def _whole_frame(prepare: Prepare, frame: Tensor) -> Tensor:
         return prepare(frame)
 
 
+def check_shares(batch_size: int, processes: int) -> None:
+    if batch_size % processes:
+        raise InputError(f"batch_size {batch_size} cannot be shared evenly by {processes} processes.")
+
+
 class Batches:
     """Draws each batch whole and gives every process its part, so the crops do not depend on how many there are."""
 
@@ -106,6 +111,7 @@ class Batches:
         self, settings: Settings, real: RealFrames, simulated: SimulatedFrames | None, rank: int = 0, processes: int = 1
     ) -> None:
         self.settings, self.real, self.simulated = settings, real, simulated
+        check_shares(settings.batch_size, processes)
         self.part = slice(rank, None, processes)
 
     def draw(self, step: int, number: int = 0) -> Batch:
@@ -127,10 +133,6 @@ class Batches:
         size = self.settings.crop_size
 
         def window(height: int, width: int) -> tuple[slice, slice]:
-            if min(height, width) < size:
-                raise InputError(
-                    f"Simulated frames are {width}x{height}, less than crop_size. Set simulate.frame_size."
-                )
             # Even coordinates keep the Bayer phase, on which the noise of a demosaiced image depends.
             top, left = (2 * int(at * ((side - size) // 2 + 1)) for at, side in ((down, height), (across, width)))
             return slice(top, top + size), slice(left, left + size)

@@ -1,18 +1,23 @@
 """Choosing a run's training and validation pairs."""
 
+import json
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch import Tensor
 
+from udctoolbox.console import progress_bar
 from udctoolbox.data.cache import CachedPair, cache_pairs
 from udctoolbox.data.encodings import ENCODINGS
 from udctoolbox.data.images import Picture, to_pixels, write_picture
 from udctoolbox.data.layouts import TRAINING, VALIDATION, clip_of, find_set, require_set
-from udctoolbox.data.pairs import Pair, without
+from udctoolbox.data.pairs import Pair, Source, scene_fingerprint, without
 from udctoolbox.errors import InputError
+from udctoolbox.files import write_text
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.registry import GENERATORS
+from udctoolbox.threads import read_ahead
 from udctoolbox.training.settings import Data, Settings
 
 _MOST_HELD_OUT = 20
@@ -56,14 +61,14 @@ def load_splits(settings: Settings, cache: Path) -> Splits:
         notes.append(f"Float images are taken to hold {ENCODINGS[encoding].summary}; the model will do the same.")
     if val_pairs is not None:
         val = cache_pairs(val_pairs, cache)
-    elif len({pair.scene for pair in train}) == 1:
+    elif 1 in (len({pair.scene for pair in train}), len({clip_of(pair.name) for pair in train})):
         val = []
         notes.append("There is one scene, so none is held out and the run is not validated. --val gives it data.")
     else:
-        held_out = min(max(1, len(train) // 10), _MOST_HELD_OUT)
-        train, val = train[:-held_out], train[-held_out:]
-        clips = {clip_of(pair.name) for pair in val}  # a clip's other frames would give the held-out ones away
-        train = [pair for pair in train if clip_of(pair.name) not in clips] or train
+        train, val = _hold_out(train)
+        if (unused := len(val) - _MOST_HELD_OUT) > 0:
+            notes.append(f"{unused} more frames of the held-out clips are used for nothing.")
+        val = val[:_MOST_HELD_OUT]
         names = ", ".join(pair.name for pair in val)
         notes.append(f"There is no validation data, so these pairs are held out: {names}. --val overrides that.")
 
@@ -81,6 +86,33 @@ def load_splits(settings: Settings, cache: Path) -> Splits:
                 f"Pair {pair.name} is {width}x{height}, less than crop_size. Lower it with --set crop_size=N."
             )
     return Splits(train, val, notes, encoding)
+
+
+def _hold_out(pairs: list[CachedPair]) -> tuple[list[CachedPair], list[CachedPair]]:
+    """The last tenth. A clip's frames would give each other away, so clips go whole, the shortest first."""
+    lengths, wanted = Counter(clip_of(pair.name) for pair in pairs), min(max(1, len(pairs) // 10), _MOST_HELD_OUT)
+    held: set[str] = set()
+    for clip in sorted(list(lengths)[::-1], key=lengths.__getitem__)[:-1]:
+        if sum(lengths[name] for name in held) < wanted:
+            held.add(clip)
+    return [p for p in pairs if clip_of(p.name) not in held], [p for p in pairs if clip_of(p.name) in held]
+
+
+def check_photos(simulation: Simulation, splits: Splits, cache: Path) -> None:
+    """Read each photo once, so that a bad one cannot end the run later, and drop those that are validation scenes."""
+    record, known = cache / "photos.json", {pair.scene for pair in splits.val}
+    prints: dict[str, str] = json.loads(record.read_bytes()) if record.exists() else {}
+    if new := [path for path in simulation.photos if str(path) not in prints]:
+        peak = simulation.generator.info.input_range[1]
+        with progress_bar() as bar:
+            hashes = read_ahead(lambda path: scene_fingerprint(Source.of_file(path).pixels(peak)), new, ahead=4)
+            prints |= zip(map(str, new), bar.track(hashes, len(new), description="Reading photos"), strict=True)
+        write_text(record, json.dumps(prints))
+    if leaks := [path for path in simulation.photos if prints[str(path)] in known]:
+        splits.notes.append(f"Not simulating photos that are validation scenes: {', '.join(p.name for p in leaks)}.")
+        simulation.photos = [path for path in simulation.photos if path not in leaks]
+        if not simulation.photos:
+            raise InputError("Every photo is a validation scene. Give others with --photos.")
 
 
 class ToneMapped(Simulation):

@@ -12,7 +12,7 @@ from rich.progress import Progress
 
 from udctoolbox.console import note
 from udctoolbox.data.cache import CachedPair
-from udctoolbox.data.images import to_pixels, to_tensor
+from udctoolbox.data.images import as_saved, to_tensor
 from udctoolbox.data.pairs import read_pairs
 from udctoolbox.devices import seeded
 from udctoolbox.errors import DivergedError
@@ -116,7 +116,7 @@ class ValidationHook(Hook):
                     sample = runner.task.predict(runner.result_model, degraded, clean)
             except FloatingPointError as error:
                 raise DivergedError(f"Training diverged by step {runner.state.step}: {error} {_REMEDY}") from error
-            output = to_tensor(to_pixels(sample.output, halves[1].dtype), runner.device)  # as `evaluate` rounds it
+            output = as_saved(sample.output, halves[1].dtype)  # as `evaluate` rounds it
             scores = [self.scorer(image, sample.target) for image in (output, sample.baseline)]
             images.append(ScoredImage(cached.name, cached.fingerprint, *scores))
             if len(images) <= _SHOWN_SAMPLES:

@@ -21,8 +21,9 @@ from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.evaluation.results import Result
 from udctoolbox.files import PathLike
 from udctoolbox.training import setup
+from udctoolbox.training.batches import check_shares
 from udctoolbox.training.session import run_session, stop_on_signal
-from udctoolbox.training.setup import _resolve
+from udctoolbox.training.settings import parse
 from udctoolbox.training.sources import PRETRAINED, fetch_sources
 from udctoolbox.training.workdir import WorkDir
 from udctoolbox.zoo.loading import ModelLike
@@ -79,13 +80,17 @@ def train(
     if nproc < 1 or (chosen.type == "cuda" and nproc > torch.cuda.device_count()):
         raise InputError(f"--nproc must be at least 1, and on GPUs at most their number, but is {nproc}.")
 
+    world = int(os.environ.get("WORLD_SIZE", "1"))
+
     def set_up() -> WorkDir:
         if resume:
             return setup.resume(config, changes, demo, work_dir)
-        fetched = fetch_sources(_resolve(config, changes, demo), demo)
+        resolved = setup.resolve(config, changes, demo)
+        check_shares(parse(resolved).batch_size, max(nproc, world))
+        fetched = fetch_sources(resolved, demo)
         return setup.start(config, changes | fetched, demo, work_dir, lambda helper: run_session(helper, chosen))
 
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
+    if world > 1:
         try:
             plan: WorkDir | InputError | None = set_up() if os.environ["RANK"] == "0" else None
         except InputError as error:
@@ -101,7 +106,7 @@ def train(
 
 def distill(config: PathLike | Config, teacher: ModelLike | None = None, **options: Any) -> Run:
     """Run a distillation config with a frozen ``teacher``. The options are those of ``train``."""
-    task = _resolve(config, options.get("overrides") or {}, demo=False).get("task")
+    task = setup.resolve(config, options.get("overrides") or {}, demo=False).get("task")
     if not isinstance(task, dict) or "teacher" not in task:
         raise InputError("This config has no task.teacher. Run it with `udctool train`, or start from distill_phone.")
     return train(config, teacher=teacher, **options)

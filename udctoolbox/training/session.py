@@ -14,7 +14,7 @@ from mmengine import dist
 from udctoolbox import modelfile
 from udctoolbox.console import note, progress_bar
 from udctoolbox.data.pairs import dataset_fingerprint
-from udctoolbox.errors import InputError
+from udctoolbox.devices import move
 from udctoolbox.training.batches import Batches, RealFrames, SimulatedFrames
 from udctoolbox.training.checkpoints import load_checkpoint
 from udctoolbox.training.hooks import CheckpointHook, LogHook, ValidationHook
@@ -27,10 +27,8 @@ from udctoolbox.training.workdir import WorkDir
 def run_session(folder: WorkDir, device: torch.device) -> Trainer:
     """Train from the latest checkpoint. Unless stopped early, rank 0 then writes the model, result and report."""
     recipe, parts, splits = open_run(folder)
-    settings, task = parts.settings, parts.task.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    settings, task = parts.settings, move(parts.task, device)
     rank, processes = dist.get_dist_info()
-    if settings.batch_size % processes:
-        raise InputError(f"batch_size {settings.batch_size} cannot be shared evenly by {processes} processes.")
     simulated = None
     if parts.simulation:
         parts.simulation.generator.to(device)
@@ -39,11 +37,9 @@ def run_session(folder: WorkDir, device: torch.device) -> Trainer:
 
     bar, validation = progress_bar(), ValidationHook(splits.val)
     trainer = Trainer(task, batches, settings, folder, device, [LogHook(bar), validation, CheckpointHook()])
-    data = trainer.state.data = dataset_fingerprint(pair.fingerprint for pair in splits.train)
+    trainer.state.data = dataset_fingerprint(pair.fingerprint for pair in splits.train)
     if checkpoint := load_checkpoint(folder.checkpoints):
         trainer.load_state_dict(checkpoint)
-        if trainer.state.data != data:
-            raise InputError(f"The training pairs are not those that the run in {folder.path} was started on.")
         note(f"Resuming at step {trainer.state.step}.")
 
     def request_stop() -> None:

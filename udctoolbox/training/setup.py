@@ -14,12 +14,15 @@ from udctoolbox import modelfile
 from udctoolbox.component import Model
 from udctoolbox.config import Config, find_config, import_custom, leaves, load_config, merge, override, plain
 from udctoolbox.console import note
+from udctoolbox.data.pairs import dataset_fingerprint
 from udctoolbox.devices import seeded
 from udctoolbox.errors import InputError, unknown
+from udctoolbox.evaluation.memo import model_stamp
 from udctoolbox.files import PathLike
-from udctoolbox.generators.simulation import Simulation
+from udctoolbox.generators.simulation import DEFAULT_SIZE, Simulation
 from udctoolbox.registry import GENERATORS, check_arguments
-from udctoolbox.training.datasets import Splits, ToneMapped, find_splits, load_splits, write_demo_data
+from udctoolbox.training.checkpoints import load_checkpoint
+from udctoolbox.training.datasets import Splits, ToneMapped, check_photos, find_splits, load_splits, write_demo_data
 from udctoolbox.training.optimizers import build_optimizers
 from udctoolbox.training.settings import Settings, parse
 from udctoolbox.training.task import TASKS, Task
@@ -62,7 +65,7 @@ def build(config: Config, sources: Mapping[str, Model]) -> Parts:
             options = settings.simulate
             generator = GENERATORS.build(options.generator).eval()
             generator.info.input_space = settings.data.space
-            size = options.frame_size or generator.frame_size or (1024, 2048)
+            size = options.frame_size or generator.frame_size or DEFAULT_SIZE
             simulation = Simulation(generator, options.photos, seed=settings.seed, size=size)
     for child in task.children():
         if child not in task.networks().values():
@@ -80,16 +83,14 @@ def open_run(folder: WorkDir) -> tuple[Recipe, Parts, Splits]:
     if recipe.demo:
         settings.data = replace(settings.data, train=str(folder.demo_data), val=None, display=None)
     splits = load_splits(settings, folder.cache)
+    for key, source in sources.items():
+        if key in ("task.teacher", "task.restorer") and source.info.encoding != splits.encoding:
+            raise InputError(f"{key} was trained on {source.info.encoding} images, but these are {splits.encoding}.")
     for channels in {pair.shape[2] for pair in splits.train + splits.val}:
         parts.task.check(channels, settings.crop_size)
-    if splits.encoding == "hdr" and (plain_hdr := parts.simulation) and plain_hdr.generator.info.input_range[1] > 1:
-        parts.simulation = ToneMapped(
-            plain_hdr.generator, settings.simulate.photos, seed=settings.seed, size=plain_hdr.size
-        )
-
-    if parts.simulation and not isinstance(parts.simulation, ToneMapped):
-        parts.simulation.own_scenes = [pair.clean for pair in splits.train]
-        parts.simulation.own_share = settings.simulate.own_scenes
+    if parts.simulation:
+        parts.simulation = _fit_simulation(parts.simulation, settings, splits)
+        check_photos(parts.simulation, splits, folder.cache)
 
     seen = {pair.fingerprint for pair in splits.train}.union(*(s.info.training_data for s in sources.values()))
     terms = [settings.licence, *(source.info.licence for source in sources.values())]
@@ -106,6 +107,21 @@ def open_run(folder: WorkDir) -> tuple[Recipe, Parts, Splits]:
     return recipe, parts, splits
 
 
+def _fit_simulation(simulation: Simulation, settings: Settings, splits: Splits) -> Simulation:
+    """The simulation, made to give what the real pairs hold."""
+    assert simulation.size
+    if min(simulation.size) < settings.crop_size:
+        raise InputError(f"Simulated frames of {simulation.size} are less than crop_size. Set simulate.frame_size.")
+    if not simulation.photos and any(pair.shape[2] != 3 for pair in splits.train + splits.val):
+        raise InputError("Procedural scenes are RGB, and these pairs are not. Give scenes like them with --photos.")
+    if (peak := simulation.generator.info.input_range[1]) <= settings.data.peak:
+        simulation.own_scenes, simulation.own_share = [p.clean for p in splits.train], settings.simulate.own_scenes
+        return simulation
+    if splits.encoding != "hdr":
+        raise InputError(f"The generator makes HDR values up to {peak:g}, but these pairs are not HDR.")
+    return ToneMapped(simulation.generator, settings.simulate.photos, seed=settings.seed, size=simulation.size)
+
+
 def start(
     config: PathLike | Config,
     overrides: dict[str, Any],
@@ -114,7 +130,7 @@ def start(
     run: Callable[[WorkDir], object],
 ) -> WorkDir:
     """Set up a new run. If that fails, nothing is left behind. ``run`` trains the models that a demo needs first."""
-    resolved = _resolve(config, overrides, demo)
+    resolved = resolve(config, overrides, demo)
     settings = parse(resolved)
     if demo and overrides.keys() & {"data.train", "data.val"}:
         raise InputError("--demo simulates its own data. Drop it, or drop --data and --val.")
@@ -178,7 +194,7 @@ def resume(config: PathLike | Config, overrides: dict[str, Any], demo: bool, wor
     if demo and not recipe.demo:
         raise InputError(f"The run in {folder.path} is not a demo. Drop --demo.")
     stored = dict(leaves(recipe.config))
-    wanted = dict(leaves(_resolve(config, recipe.overrides | overrides, recipe.demo)))
+    wanted = dict(leaves(resolve(config, recipe.overrides | overrides, recipe.demo)))
     for key in sorted(stored.keys() | wanted.keys()):
         ignored = key in _FREE_ON_RESUME or key.endswith(".load") or re.search(r"(^|\.)demo(_data)?\.", key)
         if not ignored and stored.get(key) != wanted.get(key):
@@ -186,6 +202,9 @@ def resume(config: PathLike | Config, overrides: dict[str, Any], demo: bool, wor
                 f"The run in {folder.path} has {key}={stored.get(key)!r}, not {wanted.get(key)!r}. "
                 "Resume it unchanged, or start a new run in another --work-dir."
             )
+    for key, source in leaves(overrides):
+        if key.endswith(".load") and _is_another_model(source, folder.source(key.removesuffix(".load"))):
+            raise InputError(f"The run in {folder.path} was started with another {key.removesuffix('.load')}.")
     # A path from the config file was relative to where the run was started.
     changes = {key: wanted[key] for key in _FREE_ON_RESUME if key in wanted and (key in overrides or key not in _PATHS)}
     if changes["steps"] != stored["steps"]:
@@ -194,18 +213,31 @@ def resume(config: PathLike | Config, overrides: dict[str, Any], demo: bool, wor
     _check_mmengine_types(parse(updated))
     folder.write_recipe(Recipe(updated, recipe.overrides | _storable(overrides), recipe.demo))
     try:
-        open_run(folder)
-    except InputError:
+        prints = [pair.fingerprint for pair in open_run(folder)[2].train]
+        if (checkpoint := load_checkpoint(folder.checkpoints)) and checkpoint["state"]["data"] != dataset_fingerprint(
+            prints
+        ):
+            raise InputError(f"The training pairs are not those that the run in {folder.path} was started on.")
+    except BaseException:
         folder.write_recipe(recipe)
         raise
     return folder
+
+
+def _is_another_model(source: Any, copy: Path) -> bool:
+    try:
+        given = load(source)
+    except InputError:  # it is gone, or is no model of ours; the run has its copy
+        return False
+    return not copy.exists() or model_stamp(given) != model_stamp(modelfile.read(copy))
 
 
 def _name(config: PathLike | Config, demo: bool) -> str:
     return ("run" if isinstance(config, dict) else find_config(config).stem) + ("_demo" if demo else "")
 
 
-def _resolve(source: PathLike | Config, overrides: Mapping[str, Any], demo: bool) -> Config:
+def resolve(source: PathLike | Config, overrides: Mapping[str, Any], demo: bool) -> Config:
+    """A config with its demo and the overrides applied, and with absolute paths."""
     config = plain(source) if isinstance(source, dict) else load_config(source)
     if demo:
         config = merge(config, config.get("demo", {}))

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from udctoolbox.config import load_config, override
 from udctoolbox.console import note
 from udctoolbox.data.colour import check_space
 from udctoolbox.data.layouts import TRAINING, require_set
-from udctoolbox.data.pairs import without
+from udctoolbox.data.pairs import Pair, scene_fingerprint, without
 from udctoolbox.devices import Device, pick_device
 from udctoolbox.errors import InputError
 from udctoolbox.files import PathLike, check_output, write_text
@@ -66,10 +66,10 @@ def adapt(
     ``leave_one_out`` does it all again without each of up to four pairs, and scores that pair.
     """
     check_space(input_space)
-    output, device = check_output(output, ".safetensors"), pick_device(device)
+    output, device = check_output(output, ".safetensors", new=not resume), pick_device(device)
     report = check_output(output.with_suffix(".html"), ".html")
-    if output.exists() and not resume:
-        raise InputError(f"{output} exists. Remove it, or choose another name.")
+    if fixed := [key for key in overrides or {} if key.partition(".")[0] == "data"]:
+        raise InputError(f"adapt sets {fixed[0]} itself. Use --exclude, --display and --input-space.")
     found = require_set(data, TRAINING, display)
     pairs = without(found.pairs(encoding=found.encoding()), exclude)
     if leave_one_out and len(pairs) < 2:
@@ -95,21 +95,31 @@ def adapt(
     model.info = replace(model.info, description=f"Adapted to {len(pairs)} pair{'s' * (len(pairs) > 1)}.")
     modelfile.save(model, output, half=True)
 
-    held_out = []
-    if leave_one_out and len(pairs) < 2:
-        note("Only one pair is usable, so none can be held out.")
-    folds = min(len(pairs), folds) * (len(pairs) > 1)
+    held_out, scenes = [], _by_scene(pairs, found.scene) if leave_one_out else []
+    if len(scenes) == 1:
+        note("The usable pairs all show one scene, so none can be held out.")
+    folds = min(len(scenes), folds) * (len(scenes) > 1)
     for number in range(folds):
-        pair, fold = pairs[number * len(pairs) // folds], folder / f"fold_{number + 1}"
-        note(f"Again without pair {pair.name} ({number + 1} of {folds}).")
-        job.fit(fold, [*exclude, *rejected, pair.name], remaining=folds - number)
-        others = [other for other in pairs if other is not pair]
-        held_out.append(score_held_out(fold / "training", pair, others, folder / "held_out", device))
+        scene, fold = scenes[number * len(scenes) // folds], folder / f"fold_{number + 1}"
+        names = [pair.name for pair in scene]
+        note(f"Again without the scene of pair {names[0]} ({number + 1} of {folds}).")
+        job.fit(fold, [*exclude, *rejected, *names], remaining=folds - number)
+        held_out.append(score_held_out(fold / "training", scene[0], without(pairs, names), folder / "held_out", device))
     result = Adaptation(output, camera, report, rejected, held_out)
     write_report(report, output, pairs, rejected, held_out, folder, device)
     for text, _ in verdict(held_out):
         note(text)
     return result
+
+
+def _by_scene(pairs: Sequence[Pair], clip_of: Callable[[str], str]) -> list[list[Pair]]:
+    """Pairs that would give each other away: those of one clip, and those with one clean image."""
+    groups: dict[str, list[Pair]] = {}
+    for pair in pairs:
+        clip, picture = clip_of(pair.name), scene_fingerprint(pair.pixels()[1])
+        groups[clip] = groups[picture] = groups.get(clip) or groups.get(picture) or []
+        groups[clip].append(pair)
+    return list({id(group): group for group in groups.values()}.values())
 
 
 def _work_dir(path: PathLike | None, name: str, resume: bool, options: list[str]) -> Path:
@@ -136,6 +146,7 @@ class _Job:
         camera, findings = folder / "camera.safetensors", folder / "rejected.json"
         if not findings.exists():
             note("Calibrating the camera.")
+            camera.unlink(missing_ok=True)  # of a calibration that was cut short
             calibration = calibrate(
                 changes["data.train"],
                 camera,

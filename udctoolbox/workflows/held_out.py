@@ -9,7 +9,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from udctoolbox.data.images import Picture, read_image, to_pixels, to_tensor, write_picture
+from udctoolbox.data.colour import with_best_gain
+from udctoolbox.data.images import Picture, as_saved, read_image, to_pixels, to_tensor, write_picture
 from udctoolbox.data.pairs import Pair
 from udctoolbox.devices import Device
 from udctoolbox.inference.images import ready, restore_frames
@@ -46,13 +47,12 @@ def score_held_out(model: ModelLike, pair: Pair, training: Sequence[Pair], folde
     write_picture(output, Picture(to_pixels(images["restored"], dtype)))
 
     def psnr(image: Tensor) -> float:
-        return PSNR()(to_tensor(to_pixels(image.clamp(0, 1), dtype), clean.device)[None], clean[None]).item()
-
-    def gain(image: Tensor) -> Tensor:
-        return (image * clean).sum((1, 2), keepdim=True) / image.square().sum((1, 2), keepdim=True).clamp(min=1e-12)
+        return PSNR()(as_saved(image.clamp(0, 1), dtype)[None], clean[None]).item()
 
     raw = {method: psnr(image) for method, image in images.items()}
-    return HeldOut(pair.name, raw, {method: psnr(image * gain(image)) for method, image in images.items()}, output)
+    return HeldOut(
+        pair.name, raw, {method: psnr(with_best_gain(image, clean)) for method, image in images.items()}, output
+    )
 
 
 def _colour_fit(training: Sequence[Pair], image: Tensor) -> Tensor:

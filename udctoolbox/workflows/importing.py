@@ -34,8 +34,7 @@ def import_weights(
     ``model`` is the restorer's config. Without it, each registered restorer is asked whether it knows the weights.
     """
     check_space(input_space)
-    if (output := check_output(output, ".safetensors")).exists():
-        raise InputError(f"{output} exists. Remove it, or choose another name.")
+    output = check_output(output, ".safetensors", new=True)
     state = _read_state(Path(weights))
     if model:
         restorer: Restorer = RESTORERS.build(model)
@@ -71,6 +70,6 @@ def _read_state(path: Path) -> dict[str, Tensor]:
         ) from error
     if isinstance(state, Mapping):
         state = next((state[key] for key in _WRAPPERS if isinstance(state.get(key), Mapping)), state)
-    if not (state and isinstance(state, Mapping) and all(isinstance(value, Tensor) for value in state.values())):
+    if not (isinstance(state, Mapping) and state and all(isinstance(value, Tensor) for value in state.values())):
         raise InputError(f"{path} holds no state dict.")
     return {str(key).removeprefix("module.").removeprefix("_orig_mod."): value for key, value in state.items()}

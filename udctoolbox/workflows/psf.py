@@ -36,8 +36,8 @@ def psf(
     path = Path(source)
     if output is not None:
         output = check_output(output, ".npy")
-        if path.resolve() in (output.resolve(), picture_path(output).resolve()):
-            raise InputError(f"The output would overwrite {source}. Choose another name.")
+        if path.resolve() in (output.resolve(), picture_path(output).resolve(), *output.resolve().parents):
+            raise InputError(f"The output would overwrite {source}, or lie among its shots. Choose another name.")
     if path.is_dir() and str(source) not in LAYOUTS:
         if not (files := list_images(path)):
             raise InputError(f"{path} holds no shots of a point source.")
@@ -47,7 +47,8 @@ def psf(
             [convert(read_image(f), input_space or "linear", "linear") for f in files], exposures, size
         )
     elif path.suffix.lower() == ".npy":
-        array = make_psf(path).movedim(2, -1).squeeze((0, 1)).numpy()
+        array = make_psf(path).movedim(2, -1).numpy()
+        array = array[0, 0] if array.shape[:2] == (1, 1) else array
     else:
         array = display_psf(str(source), size=size, **optics)
     if output is not None:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from udctoolbox.blocks.padding import pad_to_multiple
-from udctoolbox.data.images import to_pixels, to_tensor
+from udctoolbox.data.images import as_saved, to_tensor
 from udctoolbox.data.pairs import Pair
 from udctoolbox.errors import InputError
 from udctoolbox.inference.images import restore_frames
@@ -94,5 +94,5 @@ def compare(exact: OnnxRestorer, quantised: OnnxRestorer, pairs: Sequence[Pair])
             started = time.perf_counter()
             restored = restore_frames(model, to_tensor(degraded)[None])
             seconds.append(time.perf_counter() - started)
-            psnr.append(PSNR()(to_tensor(to_pixels(restored, clean.dtype)), to_tensor(clean)[None]).item())
+            psnr.append(PSNR()(as_saved(restored, clean.dtype), to_tensor(clean)[None]).item())
     return Quantised(len(scores[0]), fmean(scores[0]), fmean(scores[1]), 1e3 * min(times[0]), 1e3 * min(times[1]))

@@ -11,7 +11,8 @@ from torch import Tensor
 from udctoolbox.console import note, progress_bar
 from udctoolbox.data.images import Picture, to_pixels, write_picture
 from udctoolbox.data.pairs import fingerprint, listing
-from udctoolbox.devices import Device, pick_device
+from udctoolbox.degradations.sensor import Quantise
+from udctoolbox.devices import Device, derive_seed, pick_device
 from udctoolbox.errors import InputError
 from udctoolbox.files import PathLike, make_folder, write_text
 from udctoolbox.generators.base import Generator
@@ -42,14 +43,19 @@ def synthesize(
     otherwise. HDR generators write float .npy files. ``overrides`` changes a generator config, as ``--set`` does.
     Pairs that exist are kept, so the same call continues after an interruption, and a higher ``count`` adds more.
     """
-    if overrides:
-        if not is_generator_config(generator):
-            raise InputError("--set changes generator configs, not finished models.")
+    if is_generator_config(generator):
         generator = generator_from_config(str(generator), overrides)
+        for stage in generator.modules():
+            if bits == 16 and isinstance(stage, Quantise) and stage.levels == 255:
+                stage.levels = 65535
+    elif overrides:
+        raise InputError("--set changes generator configs, not finished models.")
     if (count is not None and count < 1) or bits not in (8, 16):
         raise InputError("--count must be at least 1, and --bits 8 or 16.")
     model = load_as(Generator, generator).to(pick_device(device)).eval()
-    simulation = Simulation(model, clean_dir, seed=seed, size=size, photo_space=input_space or "srgb")
+    # A stream of its own: training must never simulate the very pairs that it may be validated on.
+    stream = derive_seed(seed, "synthesize")
+    simulation = Simulation(model, clean_dir, seed=stream, size=size, photo_space=input_space or "srgb", skip=output)
     photos = simulation.photos
     hdr = model.info.input_range[1] > 1
     suffix, dtype = (".npy", "float32") if hdr else (".png", f"uint{bits}")

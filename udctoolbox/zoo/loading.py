@@ -1,5 +1,6 @@
 """From whatever names a model to the model."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -22,6 +23,8 @@ def load(source: ModelLike) -> Model:
     """The restorer or generator that a zoo name, a model file, a work dir or a generator config stands for."""
     if isinstance(source, Model):
         return source
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"A model is named by a zoo name or a path, not by {source!r}.")
     path = Path(source)
     if (path / MODEL_FILE).is_file():
         return modelfile.read(path / MODEL_FILE)

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udctoolbox.component import Model
+from udctoolbox.data.colour import with_best_gain
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.noise import noise_curve
 from udctoolbox.generators.base import Generator
@@ -86,11 +87,10 @@ class Adversarial(Task):
         return losses
 
     def predict(self, model: Model, degraded: Tensor, clean: Tensor) -> Sample:
-        gain = (degraded * clean).sum((1, 2), keepdim=True) / clean.square().sum((1, 2), keepdim=True).clamp(min=1e-12)
         generated = model(clean[None])[0]
         if not generated.sum().isfinite():
             raise FloatingPointError("The generator produced NaN or infinite values.")
-        return Sample(clean, generated, degraded, baseline=gain * clean)
+        return Sample(clean, generated, degraded, baseline=with_best_gain(clean, degraded))
 
     def describe(self, report: Report, samples: Sequence[Sample]) -> dict[str, Any]:
         if not samples:

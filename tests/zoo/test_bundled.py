@@ -1,0 +1,59 @@
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import udctoolbox
+from udctoolbox.generators.simulation import Simulation
+from udctoolbox.inference.cost import count_parameters
+from udctoolbox.metrics.fidelity import PSNR
+from udctoolbox.zoo.download import pull
+from udctoolbox.zoo.index import cards
+
+ROOT = Path(__file__).parents[2]
+BUNDLED = {name: card for name, card in cards().items() if card.index.parent == ROOT / "udctoolbox/zoo"}
+
+
+@pytest.mark.parametrize("name", BUNDLED)
+def test_each_card_tells_the_truth_about_its_file(name):
+    card, model = BUNDLED[name], udctoolbox.load(name)
+    assert pull(name).stat().st_size <= 4e6 and model.registry.name == card.kind
+    assert "two real pairs, research use only" in card.training_data and len(model.info.training_data) == 2
+    assert model.info.licence == card.licence and any("leave-one-out" in label for label in card.scores)
+    assert not name.startswith("lite") or count_parameters(model) <= 300_000
+
+
+@pytest.mark.parametrize(("display", "gain"), [("toled", 3), ("poled", 8)])
+def test_the_stored_weights_still_restore_their_camera(display, gain):
+    """It fails if a change to the code alters what a released file computes."""
+    simulation = Simulation(udctoolbox.load(f"camera-{display}"), seed=7)
+    clean = simulation.scene(0)
+    degraded = simulation.degrade(0, clean)
+    restored = [udctoolbox.restore(f"{kind}-{display}", degraded) for kind in ("wiener", "lite", "guided")]
+    before, wiener, lite, guided = PSNR()(torch.stack([degraded, *restored]), clean[None]).tolist()
+    assert before + gain < wiener < min(lite, guided) - 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["dwformer-toled", "guided-poled", "lite-toled"])
+def test_they_export(name):
+    assert udctoolbox.export(name, "model.onnx").error <= 1e-4
+
+
+def test_a_wheel_holds_every_file_of_the_package():
+    tracked = subprocess.check_output(
+        ["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True
+    ).splitlines()
+    for name in tracked:  # built from a copy, since setuptools leaves files in the source
+        Path("source", name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, Path("source", name))
+    build = "import setuptools.build_meta as backend; backend.build_wheel('..')"
+    subprocess.run([sys.executable, "-c", build], cwd="source", check=True, capture_output=True)
+    packed = set(zipfile.ZipFile(next(Path().glob("*.whl"))).namelist())
+    wanted = {name for name in tracked if name.startswith("udctoolbox/")}
+    wanted |= {f"udctoolbox/{name}" for name in tracked if name.startswith(("tools/", "configs/"))}
+    assert wanted and not wanted - packed
