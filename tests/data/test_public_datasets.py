@@ -117,7 +117,8 @@ def test_a_held_out_frame_takes_its_clip_out_of_training(tiny_config, tmp_path):
         for half in ("Input", "GT"):
             save(f"d/training/{half}/clip{seed // 2}/000{seed}.npy", scene(seed, "8bit"))
     splits = load_splits(parse(tiny_config | dict(data=dict(train="d"))), tmp_path / "cache")
-    assert [pair.name for pair in splits.train + splits.val] == ["clip0/0000", "clip0/0001", "clip1/0003"]
+    assert [pair.name for pair in splits.train + splits.val] == ["clip0/0000", "clip0/0001", "clip1/0002", "clip1/0003"]
+    assert len(splits.train) == 2
 
 
 def test_an_hdr_generator_is_tone_mapped_like_the_files_it_is_mixed_with():

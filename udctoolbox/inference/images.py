@@ -81,7 +81,8 @@ def restore_pixels(
     restored = restore_frames(restorer, frame.expand(-1, restorer.channels, -1, -1), runtime)
     if colours != restorer.channels:
         restored = restored.mean(1, keepdim=True)
-    image[:, :colours] = convert(restored, model_space, input_space or model_space)
+    restored = convert(restored, model_space, input_space or model_space)
+    image = restored if colours == image.shape[1] else torch.cat([restored, image[:, colours:]], 1)
     return to_pixels(encoding.encode(image[0]) if encoding.applies_to(dtype) else image[0], dtype)
 
 

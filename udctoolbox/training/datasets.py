@@ -92,7 +92,7 @@ def _hold_out(pairs: list[CachedPair]) -> tuple[list[CachedPair], list[CachedPai
     """The last tenth. A clip's frames would give each other away, so clips go whole, the shortest first."""
     lengths, wanted = Counter(clip_of(pair.name) for pair in pairs), min(max(1, len(pairs) // 10), _MOST_HELD_OUT)
     held: set[str] = set()
-    for clip in sorted(list(lengths)[::-1], key=lengths.__getitem__)[:-1]:
+    for clip, _ in lengths.most_common()[:0:-1]:  # of equal ones, the last comes first
         if sum(lengths[name] for name in held) < wanted:
             held.add(clip)
     return [p for p in pairs if clip_of(p.name) not in held], [p for p in pairs if clip_of(p.name) in held]

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
 from udctoolbox.blocks.padding import pad_to_multiple
@@ -33,6 +32,16 @@ class Quantised:
     int8_ms: float
 
 
+class _Feeds(list[dict[str, Any]]):
+    """Inputs in the form in which onnxruntime's calibration reads them."""
+
+    def set_range(self, start_index: int, end_index: int) -> None:
+        self.pending = iter(self[start_index:end_index])
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(self.pending, None)
+
+
 def quantise(graph: Any, exported: OnnxRestorer, pairs: Sequence[Pair]) -> Any:
     """The graph with its network in int8. The inversion and the first and last convolution carry the image itself,
     which 8 bits would spoil, so they stay in float."""
@@ -50,16 +59,18 @@ def quantise(graph: Any, exported: OnnxRestorer, pairs: Sequence[Pair]) -> Any:
             raise InputError(f"Pair {pair.name} does not have the size and channels that the model takes.")
         return {"degraded": frame.contiguous().numpy()}
 
-    feeds = map(feed, pairs[:RANGE_PAIRS])
     with TemporaryDirectory() as folder:
         source, target = Path(folder) / "float.onnx", Path(folder) / "int8.onnx"
         onnx.save(graph, source)
         quantization.quantize_static(
             source,
             target,
-            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            _Feeds([feed(pair) for pair in pairs[:RANGE_PAIRS]]),
             op_types_to_quantize=["Conv", "ConvTranspose", "Relu", "Add", "MaxPool", "Concat"],
             nodes_to_quantize=nodes,
+            # A few hot pixels would otherwise set the ranges. One frame at a time keeps the memory bounded.
+            calibrate_method=quantization.CalibrationMethod.Percentile,
+            extra_options={"CalibPercentile": 99.999, "CalibStridedMinMax": 1},
             per_channel=True,
             reduce_range=True,  # processors without VNNI saturate on full 8-bit weights
             activation_type=quantization.QuantType.QUInt8,
