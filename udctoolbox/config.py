@@ -61,7 +61,7 @@ def load_config(name: PathLike) -> Config:
 def _read(path: Path, children: tuple[Path, ...]) -> Config:
     if path in children:
         raise InputError(f"{path} inherits from itself through `_base_`. Give it another name than its base.")
-    if path.suffix != ".py":
+    if path.suffix.lower() != ".py":
         raise InputError(f"{path} is not a config. A config is a .py file, or the name of a bundled one.")
     try:
         names = runpy.run_path(str(path))

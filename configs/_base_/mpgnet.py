@@ -19,4 +19,6 @@ batch_size = 8
 crop_size = 256
 flips = True
 
-demo = dict(steps=160, batch_size=2, crop_size=48, flips=False, schedule=dict(frozen_bn=0.2), validations=2)
+demo = dict(
+    steps=160, batch_size=2, crop_size=48, flips=False, schedule=dict(warmup=0.05, frozen_bn=0.5), validations=2
+)

@@ -95,7 +95,7 @@ class DWFormer(Restorer):
 
     multiple = 4
     min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
-    safe_precisions = ("fp16", "bf16")
+    safe_precisions = ("fp16",)  # bf16 moves some trained models by 0.03 dB
     compiled = False
 
     example = dict(width=8, depths=(1, 1, 2, 1, 1))

@@ -24,6 +24,7 @@ from udctoolbox.training.task import Losses, Sample
 
 _REMEDY = "Lower optimizer.lr, or set clip_grad_norm or schedule.warmup."
 _BLOW_UP = 1000  # times the peak value: BatchNorm can keep a lost run's loss finite
+_PATIENCE = 3  # entries of the log that may be so high: a discriminator's first steps can overshoot and recover
 _SHOWN_SAMPLES = 3
 
 
@@ -35,6 +36,7 @@ class LogHook(Hook):
     def __init__(self, bar: Progress) -> None:
         self.bar = bar
         self.pending: list[Losses] = []
+        self.high = 0
 
     def before_train(self, runner: Trainer) -> None:
         minutes = runner.settings.minutes  # a timed run's bar counts seconds
@@ -55,7 +57,9 @@ class LogHook(Hook):
         means = torch.stack([torch.stack(list(losses.values())) for losses in self.pending]).mean(0)
         dist.all_reduce(means, op="mean")
         losses, self.pending = dict(zip(outputs, means.tolist(), strict=True)), []
-        if not means.abs().max() < _BLOW_UP * runner.settings.data.peak**2:
+        size = means.abs().max().item() / (_BLOW_UP * runner.settings.data.peak**2)
+        self.high = (self.high + 1) * (size > 1)
+        if self.high > _PATIENCE or not size < _BLOW_UP:
             raise DivergedError(f"Training diverged by step {state.step}: the loss is {means.sum():.3g}. {_REMEDY}")
         state.losses.append({"step": state.step, **losses})
         text = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())

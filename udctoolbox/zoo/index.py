@@ -70,7 +70,7 @@ def read_index(path: Path) -> list[Card]:
     try:
         index = json.loads(path.read_bytes())  # from bytes, json itself copes with a byte-order mark and UTF-16
         if index["format"] != FORMAT:
-            raise InputError(f"its format is {index['format']}, and this release reads {FORMAT}.")
+            raise InputError(f"its format is {index['format']!r}, and this release reads {FORMAT}.")
         entries = [{"name": name, **entry, "index": path} for name, entry in index["models"].items()]
         for entry in entries:
             check_arguments(Card, entry, entry["name"])
