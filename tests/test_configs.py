@@ -4,6 +4,7 @@ import torch
 import udctoolbox
 from udctoolbox.config import bundled_configs, load_config, merge
 from udctoolbox.devices import move
+from udctoolbox.metrics.perceptual import vgg16_features
 from udctoolbox.registry import RESTORERS
 from udctoolbox.training.settings import parse
 from udctoolbox.training.setup import build
@@ -25,6 +26,7 @@ def stand_ins():
 def test_every_config_builds(name, stand_ins, monkeypatch):
     for initialiser in ("uniform_", "normal_"):  # most of the time would go on the weights of the large baselines
         monkeypatch.setattr(torch.Tensor, initialiser, lambda self, *arguments, **options: self.fill_(0.01))
+    monkeypatch.setattr("udctoolbox.losses.perceptual.vgg16_features", lambda **_: vgg16_features(pretrained=False))
     config = load_config(name)
     demo = merge(config, config["demo"])
     assert parse(config).steps >= parse(demo).steps
