@@ -99,3 +99,14 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for child in training:
             child.training = True
+
+
+@contextmanager
+def keeping_buffers(*modules: nn.Module) -> Iterator[None]:
+    """Put the buffers' values back afterwards, so that a trial pass leaves no trace in BatchNorm's statistics."""
+    saved = [(buffer, buffer.clone()) for module in modules for buffer in module.buffers()]
+    try:
+        yield
+    finally:
+        for buffer, before in saved:
+            buffer.copy_(before)

@@ -3,7 +3,7 @@
 import errno
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,6 +12,10 @@ from platformdirs import user_cache_path
 from udctoolbox.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+def one_or_more(paths: PathLike | Sequence[PathLike]) -> Sequence[PathLike]:
+    return paths if isinstance(paths, Sequence) and not isinstance(paths, str) else [paths]
 
 
 def make_folder(path: PathLike) -> Path:

@@ -13,7 +13,7 @@ from udctoolbox.data.encodings import get_encoding
 from udctoolbox.data.images import SUFFIXES, Picture, list_images, read_picture, write_picture
 from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike, make_folder
+from udctoolbox.files import PathLike, make_folder, one_or_more
 from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.threads import read_ahead
@@ -47,7 +47,7 @@ def restore_files(
     restorer, runtime, result = ready(model, device), Runtime(precision, self_ensemble), Restored()
     runtime.check(restorer)
     check_space(input_space or restorer.info.input_space)
-    jobs = _plan(inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs], output, result)
+    jobs = _plan(one_or_more(inputs), output, result)
     if jobs:
         make_folder(output)
         if input_space is None:

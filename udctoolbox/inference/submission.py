@@ -13,7 +13,7 @@ from udctoolbox.data.images import natural_order
 from udctoolbox.data.pairs import Source, check_same_shape, folder_sources, mat_sources
 from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike, atomic_path, check_output
+from udctoolbox.files import PathLike, atomic_path, check_output, one_or_more
 from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.threads import read_ahead
@@ -40,7 +40,7 @@ def write_submission(
     path = check_output(output, ".zip")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")
-    sources = _sources(inputs if isinstance(inputs, Sequence) and not isinstance(inputs, str) else [inputs])
+    sources = _sources(one_or_more(inputs))
     restorer, first = ready(model, device), sources[0].decode()
     if first.dtype.kind == "f":
         raise InputError(f"{sources[0].label} holds floats. For MIPI's .npy files, give -o a folder, not a zip file.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from udctoolbox.component import keeping_buffers
 from udctoolbox.training.task import Batch, Losses
 
 Pass = Callable[[Batch], Losses]
@@ -35,21 +36,20 @@ def graphed(run: Pass, batch: Batch, network: nn.Module) -> Pass:
 
     The trial passes leave no trace in BatchNorm's statistics or in the random state.
     """
-    stream, buffers = torch.cuda.Stream(), [(buffer, buffer.clone()) for buffer in network.buffers()]
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.random.fork_rng([batch.clean.device]), torch.cuda.stream(stream):
-        run(batch)  # compiles and tunes, which does wait
-        state = torch.get_rng_state()
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            torch.cuda.set_sync_debug_mode("warn")
-            try:
-                run(batch)
-            finally:
-                torch.cuda.set_sync_debug_mode("default")
-        waits = any("called a synchronizing" in str(warning.message) for warning in caught)
-        suitable = not waits and torch.equal(state, torch.get_rng_state())
-    torch.cuda.current_stream().wait_stream(stream)
+    stream = torch.cuda.Stream()
+    with keeping_buffers(network):
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.random.fork_rng([batch.clean.device]), torch.cuda.stream(stream):
+            run(batch)  # compiles and tunes, which does wait
+            state = torch.get_rng_state()
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                torch.cuda.set_sync_debug_mode("warn")
+                try:
+                    run(batch)
+                finally:
+                    torch.cuda.set_sync_debug_mode("default")
+            waits = any("called a synchronizing" in str(warning.message) for warning in caught)
+            suitable = not waits and torch.equal(state, torch.get_rng_state())
+        torch.cuda.current_stream().wait_stream(stream)
     network.zero_grad()
-    for buffer, before in buffers:
-        buffer.copy_(before)
     return GraphedPass(run, batch, list(network.parameters()), stream) if suitable else run

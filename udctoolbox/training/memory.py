@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from copy import deepcopy
 from pathlib import Path
 
 import psutil
 import torch
 from torch import Tensor
 
+from udctoolbox.component import keeping_buffers
 from udctoolbox.training.task import Batch, Losses, Task
 
 _USABLE = 0.6  # of the free memory: gradients, work space and validation need the rest
@@ -42,10 +42,8 @@ def fitting_batch(task: Task, batch: Batch, autocast: Callable[[], AbstractConte
         most = max(most, sum(size for address, size in sizes.items() if address not in weights) / len(probe.clean))
         return {name: value.detach() for name, value in values.items()}
 
-    buffers = [(buffer, deepcopy(buffer)) for network in task.networks().values() for buffer in network.buffers()]
-    task.train_step(measure)
-    for buffer, before in buffers:  # the probe must leave no trace in BatchNorm's statistics
-        buffer.copy_(before)
+    with keeping_buffers(*task.networks().values()):
+        task.train_step(measure)
     return max(
         size for size in range(1, total + 1) if total % size == 0 and (size == 1 or size * most <= _USABLE * free)
     )
