@@ -1,21 +1,98 @@
+import os
+import subprocess
+import sys
+from collections import Counter
+
 import pytest
 import torch
 
 from udctoolbox.blocks.depthwise import MirroredDepthwise
-from udctoolbox.kernels import bands
+from udctoolbox.inference import runtime
+from udctoolbox.kernels import bands, strips
+from udctoolbox.kernels.bands import BandedDWFormer
+from udctoolbox.restorers.dwformer import DWFormer
 
 
-@pytest.mark.parametrize("size", [(12, 12), (36, 20), (68, 44)])
-@pytest.mark.parametrize("onednn", [True, False])
+def assert_same(model, frame):
+    expected = model(frame)
+    torch.testing.assert_close(BandedDWFormer(model, bf16=False)(frame), expected, atol=1e-4, rtol=1e-5)
+    assert (BandedDWFormer(model, bf16=True)(frame) - expected).norm() < 0.02 * (expected - frame).norm()
+
+
+# Widths that end in the first strips, one or two columns before a strip's end, with the last strip, and just after it.
+@pytest.mark.parametrize("size", [(12, 12), (36, 20), (68, 124), (16, 128), (40, 132), (12, 380), (20, 644)])
 @torch.no_grad()
-def test_bands_equal_the_whole_frame(lively_dwformer, monkeypatch, size, onednn):
-    monkeypatch.setattr(bands, "BAND_VALUES", 1)
-    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: onednn)
-    frame = torch.rand(1, 3, *size).contiguous(memory_format=torch.channels_last)
-    frame[:, :, size[0] // 2 :] *= 0.05  # bands that used their own statistics would disagree
-    expected = lively_dwformer(frame)
-    torch.testing.assert_close(bands.run(lively_dwformer, frame, torch.float32), expected)
-    assert (bands.run(lively_dwformer, frame, torch.bfloat16) - expected).norm() < 0.03 * (expected - frame).norm()
+def test_bands_equal_the_whole_frame(lively_dwformer, monkeypatch, size):
+    monkeypatch.setattr(bands, "BAND_ROWS", 6)
+    frame = torch.rand(1, 3, *size)
+    frame[:, :, size[0] // 2 :] *= 0.05  # bands or strips that used their own statistics would disagree
+    frame[..., size[1] // 2 :] *= 0.3
+    assert_same(lively_dwformer, frame)
+
+
+@pytest.mark.parametrize(("channels", "width"), [(1, 5), (4, 16), (14, 8)])
+@torch.no_grad()
+def test_any_number_of_channels(enliven, channels, width):
+    model = enliven(DWFormer(channels=channels, width=width, depths=(1, 1, 1, 1, 1), mlp_ratios=(1, 3, 2, 2, 1)))
+    assert_same(model, torch.rand(1, channels, 20, 44))
+
+
+@torch.no_grad()
+def test_a_softmax_that_one_pixel_wins(lively_dwformer):
+    lively_dwformer.stages[0][0].attention.score.weight *= 300
+    frame = torch.rand(1, 3, 72, 140)
+    torch.testing.assert_close(BandedDWFormer(lively_dwformer, False)(frame), lively_dwformer(frame), atol=2e-3, rtol=0)
+
+
+@torch.no_grad()
+def test_threads_do_not_change_the_result_and_nan_is_not_hidden(lively_dwformer, monkeypatch):
+    frame, network, results = torch.rand(1, 3, 200, 60), BandedDWFormer(lively_dwformer, False), []
+    for count in (1, 5):
+        monkeypatch.setattr(torch, "get_num_threads", lambda count=count: count)
+        results.append(network(frame))
+    assert torch.equal(*results)
+    lively_dwformer.stages[2][0].mlp[0].bias[0] = torch.nan
+    assert BandedDWFormer(lively_dwformer, False)(frame).isnan().all()
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 16, 16), (1, 3, 18, 16), (1, 3, 16, 8)])
+def test_a_frame_that_the_kernels_would_overrun_is_refused(lively_dwformer, shape):
+    with pytest.raises(ValueError, match="cannot take"):
+        BandedDWFormer(lively_dwformer, False)(torch.rand(shape))
+
+
+@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs x86 with AVX2")
+@pytest.mark.parametrize("features", ["+sse2,+avx,+avx2,+fma", ""], ids=["AVX2", "four lanes and no FMA"])
+def test_narrower_registers(features, tmp_path):
+    settings = dict(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path))
+    command = [sys.executable, "-m", "pytest", "-q", "-pno:cacheprovider", __file__, "-k", "whole_frame or number_of"]
+    result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    assert "10 passed" in result.stdout, result.stdout
+
+
+@pytest.mark.parametrize(
+    ("side", "frames", "on_disk", "used"),
+    [
+        (256, 1, True, False),
+        (400, 1, False, False),
+        (400, 1, True, True),
+        (256, 8, False, True),
+        (64, 999, True, False),
+    ],
+)
+def test_a_short_job_compiles_nothing(lively_dwformer, monkeypatch, side, frames, on_disk, used):
+    calls, job = [], runtime.Runtime()
+    monkeypatch.setattr(runtime, "_pixels_seen", Counter())
+    monkeypatch.setattr(strips, "is_on_disk", lambda: on_disk)
+    monkeypatch.setattr(BandedDWFormer, "__call__", lambda self, frame: calls.append(frame) or frame)
+    job.expect(frames * side**2)
+    job(lively_dwformer, torch.rand(1, 3, side, side))
+    assert bool(calls) == used
+
+
+def test_compiled_kernels_are_found_on_disk(lively_dwformer):
+    BandedDWFormer(lively_dwformer, False)(torch.rand(1, 3, 12, 12))
+    assert strips.is_on_disk()
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 3, 3), (3, 6, 7, 10)])

@@ -15,9 +15,8 @@ from udctoolbox.errors import InputError, unknown
 from udctoolbox.restorers.base import Restorer
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_WORTH_COMPILING = 300_000_000  # pixels, for which the plain model takes as long as compiling GPU kernels does
 _WORTH_REDUCING = 500_000  # pixels in a frame; a smaller one takes little time at any precision
-_pixels_seen: Counter[type] = Counter()
+_pixels_seen: Counter[tuple[type, str]] = Counter()
 
 
 @dataclass
@@ -29,9 +28,10 @@ class Runtime:
     self_ensemble: bool = False
     """Average over the eight flips and turns, for models that were trained with them."""
     compiled: bool | None = None
-    """Whether to use GPU kernels that must be compiled first. By default, once that has become worth its time."""
+    """Whether to use kernels that must be compiled first. By default, once that has become worth its time."""
     used: set[str] = field(default_factory=set, init=False)
     """The precisions that frames have been restored in."""
+    _expected: int = field(default=0, init=False, repr=False)
     _networks: dict[object, Callable[[Tensor], Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -40,8 +40,7 @@ class Runtime:
 
     def expect(self, pixels: int) -> None:
         """Say how large the job is, so that a long one compiles at once."""
-        if self.compiled is None and pixels >= _WORTH_COMPILING:
-            self.compiled = True
+        self._expected = pixels
 
     def check(self, restorer: Restorer) -> None:
         """Refuse options that do not suit the restorer."""
@@ -78,8 +77,9 @@ class Runtime:
         return [reduced, "fp32"] if reduced and reduced in restorer.safe_precisions else ["fp32"]
 
     def _network(self, restorer: Restorer, precision: str, prepared: Tensor) -> Callable[[Tensor], Tensor]:
-        _pixels_seen[type(restorer)] += prepared[:, 0].numel() * prepared.is_cuda
-        compiled = _pixels_seen[type(restorer)] >= _WORTH_COMPILING if self.compiled is None else self.compiled
+        _pixels_seen[kind := (type(restorer), prepared.device.type)] += prepared[:, 0].numel()
+        pixels = max(self._expected, _pixels_seen[kind])
+        compiled = restorer.worth_compiling(pixels) if self.compiled is None else self.compiled
         if (key := (restorer, precision, compiled)) not in self._networks:
             self._networks[key] = restorer.for_inference(DTYPES.get(precision, torch.float32), compiled=compiled)
         return self._networks[key]

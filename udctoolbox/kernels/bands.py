@@ -1,161 +1,204 @@
-"""DWFormer on a CPU, in bands of rows that stay in its cache.
+"""DWFormer on a CPU, as the kernels of ``strips``, with the bands of each layer shared out among threads.
 
 The result is the whole frame's, because ACA's softmax is gathered over all bands before any of them is scaled.
 """
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy import ndarray
 from torch import Tensor
 
-from udctoolbox.kernels.folding import Affine, FoldedBlock, fold
+from udctoolbox.kernels import strips
+from udctoolbox.kernels.folding import Affine, affine, fold, padded
+from udctoolbox.kernels.lanes import LANES, SUMS
+from udctoolbox.kernels.strips import RUN, Layer, Scratch
 
-BAND_VALUES = 400_000
-MIN_ROWS = 8
-_MOST_WORKERS = 16  # more would queue for the interpreter's lock
-_UNIT = ([0, 0], [1, 1], [1, 1])  # no padding, stride or dilation
-
-
-def run(model: Any, frame: Tensor, dtype: torch.dtype) -> Tensor:
-    """A DWFormer's output for one frame (1, C, H, W). The stages compute in ``dtype``; stem and head in float32."""
-
-    def layer(function: Callable[..., Tensor], shrink: int, *inputs: Tensor, exact: bool = False) -> Tensor:
-        output = _empty(model.stem.out_channels * shrink, frame.shape[2] // shrink, frame.shape[3] // shrink, dtype)
-        return _in_bands(workers, function, torch.float32 if exact else dtype, output, *inputs)
-
-    def stage(index: int, z: Tensor) -> Tensor:
-        hidden = _empty(z.shape[1], z.shape[2], z.shape[3], dtype)
-        for block in model.stages[index]:
-            _block(workers, fold(block), z, hidden)
-        return z
-
-    def finish(z: Tensor, frame: Tensor) -> Tensor:
-        return model.finish(z.float(), frame)
-
-    with _workers() as workers:
-        z, skips = layer(model.stem, 1, frame, exact=True), []
-        for level in range(2):
-            skips.append(stage(level, z))
-            z = layer(model.down[level], 2 << level, z)
-        z = stage(2, z)
-        for level in range(2):
-            z = layer(partial(model.join, level), 2 >> level, z, skips.pop())
-            z = stage(3 + level, z)
-        return _in_bands(workers, finish, torch.float32, torch.empty_like(frame), z, frame)
+BAND_ROWS = 32
+_LOWEST = -1e30
+_BODY = np.s_[1:-1, 2:-2]
+"""Feature maps have room for a row above and below, and for two columns at either side of a strip."""
 
 
-@contextmanager
-def _workers() -> Iterator[Executor]:
-    """A core for each band, which keeps the band in that core's cache; sharing out each layer would not."""
-    threads = torch.get_num_threads()
-    count = min(threads, _MOST_WORKERS)
+class BandedDWFormer:
+    """A DWFormer's ``forward`` for one frame. With ``bf16``, the blocks' matrix products take that, and sum in fp32."""
 
-    def start() -> None:
-        torch.get_num_threads()  # makes torch set this thread up now, and not over the next line later
-        torch.set_num_threads(threads // count)
-        torch.set_grad_enabled(False)
+    def __init__(self, model: Any, bf16: bool) -> None:
+        self.stages = [[_Block(block, bf16) for block in stage] for stage in model.stages]
+        self.stem, self.head = _spatial_layer(affine(model.stem)), _spatial_layer(affine(model.head))
+        self.down = [_spatial_layer(affine(layer)) for layer in model.down]
+        # A pixel shuffle is a convolution for each pixel of a 2x2 cell, and a concatenation is two that add up.
+        self.up = [
+            [_spatial_layer(Affine(weight[phase::4], bias[phase::4])) for phase in range(4)]
+            for weight, bias in (affine(layers[0]) for layers in model.up)
+        ]
+        self.fuse = [
+            [_spatial_layer(Affine(half, bias / 2)) for half in weight.chunk(2, 1)]
+            for weight, bias in (affine(layers[0]) for layers in model.fuse)
+        ]
 
-    try:
-        with ThreadPoolExecutor(count, initializer=start) as pool:
-            yield pool
-    finally:
-        torch.set_num_threads(threads)
+    def __call__(self, frame: Tensor) -> Tensor:
+        _, channels, height, width = frame.shape
+        if channels != self.stem.weight.shape[3] or height % 4 or width % 4 or min(height, width) < 12:
+            raise ValueError(f"DWFormer cannot take a frame of {tuple(frame.shape)}.")  # kernels check no bounds
+        columns = _whole(width, 4 * LANES) // LANES
+        with _Crew(torch.get_num_threads()) as crew:
+            z, skips = _features(height, columns, self.stem.bias.size), []
+            crew.convolve(z[_BODY], _cut(frame[0], columns), self.stem)
+            for level in range(2):
+                self._stage(crew, level, z, width >> level)
+                skips.append(z)
+                z = _features(height // (2 << level), columns // (2 << level), self.down[level].bias.size)
+                crew.convolve(z[_BODY], skips[-1][_BODY], self.down[level], stride=2)
+            self._stage(crew, 2, z, width // 4)
+            for level in range(2):
+                z, spare = self._join(crew, level, z, skips.pop(), width // (2 >> level))
+                self._stage(crew, 3 + level, z, width // (2 >> level), spare)
+            spare = spare if spare.shape[2] >= self.head.bias.size else _features(height, columns, self.head.bias.size)
+            crew.convolve(spare[_BODY], _mirror(z, width), self.head)
+        del z
+        change = torch.from_numpy(spare[_BODY][:, :, :channels]).permute(0, 3, 1, 2).flatten(1, 2)
+        return frame + change[None, :, :width].permute(0, 3, 1, 2)
 
+    def _stage(self, crew: "_Crew", index: int, z: ndarray, width: int, spare: ndarray | None = None) -> None:
+        blocks, z = self.stages[index], z[_BODY]
+        shape = (*z.shape[:2], blocks[0].mix.weight.shape[1], LANES)
+        memory = _empty(*shape) if spare is None else spare.reshape(-1)[: np.prod(shape)].reshape(shape)
+        hidden = memory.view(blocks[0].mix.weight.dtype)
+        scratches = [blocks[0].scratch(z.shape[1]) for _ in range(min(crew.count, len(_bands(len(z)))))]
+        positions = np.arange(z.shape[1] * LANES).reshape(LANES, -1).T
+        barred = np.ascontiguousarray(np.where(positions < width, 0, _LOWEST), np.float32)
+        for block in blocks:
+            block.apply(crew, z, hidden, width, barred, scratches)
 
-def _empty(channels: int, height: int, width: int, dtype: torch.dtype) -> Tensor:
-    # numpy asks for huge pages, which spares a page fault for every 4 kB.
-    memory = torch.from_numpy(np.empty((1, height, width, channels * dtype.itemsize), np.uint8))
-    return memory.view(dtype).permute(0, 3, 1, 2)
-
-
-def _bands(features: Tensor, scale: float, least: int = 0) -> list[slice]:
-    _, channels, height, width = features.shape
-    rows = max(least or MIN_ROWS, int(scale * BAND_VALUES / (channels * width))) // 2 * 2
-    return [slice(top, min(top + rows, height)) for top in range(0, height, rows)]
-
-
-def _in_bands(
-    workers: Executor, function: Callable[..., Tensor], dtype: torch.dtype, output: Tensor, *inputs: Tensor
-) -> Tensor:
-    """Fill ``output`` with a function that reaches at most two rows, of inputs at any resolution."""
-    height = output.shape[2]
-
-    def fill(rows: slice) -> None:
-        start, end = max(0, rows.start - 2), min(height, rows.stop + 2)
-        parts = (whole[:, :, start * whole.shape[2] // height : end * whole.shape[2] // height] for whole in inputs)
-        with torch.autocast("cpu", torch.bfloat16, enabled=dtype != torch.float32):
-            output[:, :, rows] = function(*parts)[:, :, rows.start - start : rows.stop - start]
-
-    list(workers.map(fill, _bands(output, 4 * min(1, output.numel() / inputs[0].numel()))))
-    return output
-
-
-def _block(workers: Executor, block: FoldedBlock, z: Tensor, hidden: Tensor) -> None:
-    """Eq. 9, in place."""
-    _, channels, height, _ = z.shape
-    layers = (block.mix, block.depthwise, block.expand, block.contract)
-    (mix, depthwise, expand, contract), score = (_cast(layer, z) for layer in layers), block.score[None].to(z.dtype)
-    # Mirroring each band would copy it, so the two columns at either side are computed apart.
-    narrow = z if z.shape[3] <= 8 else torch.cat([z[..., :4], z[..., -4:]], 3)
-    sides = _convolve(_convolve(F.pad(narrow, (2, 2, 2, 2), mode="reflect"), mix), depthwise, relu=True)
-
-    def spatial(rows: slice) -> Tensor:
-        """Fill the band of ``hidden``. Returns its softmax-weighted mean, and the log of its weights' sum."""
-        band, missing = z[:, :, max(0, rows.start - 2) : rows.stop + 2], (2 - rows.start, rows.stop + 2 - height)
-        if max(missing) > 0:
-            band = F.pad(band, (0, 0, max(0, missing[0]), max(0, missing[1])), mode="reflect")
-        band = _convolve(_convolve(band, mix), depthwise, relu=True, padding=2)
-        band[..., :2], band[..., -2:] = sides[:, :, rows, :2], sides[:, :, rows, -2:]
-        hidden[:, :, rows] = band
-        pixels = band.permute(0, 2, 3, 1).reshape(-1, channels)
-        scores = (score @ pixels.T)[0].float()
-        weights = scores.softmax(0)
-        return torch.cat([(weights[None].to(z.dtype) @ pixels)[0].float(), (scores.max() - weights.max().log())[None]])
-
-    parts = torch.stack(list(workers.map(spatial, _bands(z, 2))))
-    gate = block.excite(parts[:, -1].softmax(0) @ parts[:, :-1]).detach()
-    project = _cast(Affine(block.project.weight * gate[:, None, None], block.project.bias), z)
-
-    def pointwise(rows: slice) -> None:
-        band = z[:, :, rows]
-        _accumulate(band, hidden[:, :, rows], project)
-        _accumulate(band, _convolve(band, expand, relu=True), contract)
-
-    list(workers.map(pointwise, _bands(z, 1, least=2)))
+    def _join(self, crew: "_Crew", level: int, coarse: ndarray, skip: ndarray, width: int) -> tuple[ndarray, ndarray]:
+        """The joined map, and the memory of ``skip``, which holds the enlarged map once it has been read."""
+        z = _empty(*skip.shape)
+        crew.convolve(z[_BODY], _mirror(skip, width), self.fuse[level][1])
+        for phase, layer in enumerate(self.up[level]):
+            crew.convolve(skip[_BODY][phase // 2 :: 2, phase % 2 :: 2], coarse[_BODY], layer)
+        crew.convolve(z[_BODY], _mirror(skip, width), self.fuse[level][0], finish=True)
+        return z, skip
 
 
-def _cast(layer: Affine, like: Tensor) -> Affine:
-    """A layer in the type of ``like``, with its weight in oneDNN's own layout."""
-    weight = layer.weight.to(like.dtype, memory_format=torch.channels_last)
-    if torch.backends.mkldnn.is_available():
-        groups = len(weight) if weight.shape[2] > 1 else 1
-        size = [1, weight.shape[1] * groups, MIN_ROWS + 4, like.shape[3] + 4]
-        weight = torch.ops.mkldnn._reorder_convolution_weight(weight, *_UNIT, groups, size)
-    return Affine(weight, layer.bias.to(like.dtype))
+class _Crew(ThreadPoolExecutor):
+    """Threads that each take the next band, so that a band stays in one core's cache."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(count)
+        self.count = count
+
+    def share(self, height: int, work: Callable[[int, slice], None]) -> None:
+        """Call ``work(thread, rows)`` for each band."""
+        bands = _bands(height)
+        waiting = iter(bands)
+
+        def drain(thread: int) -> None:
+            for rows in waiting:
+                work(thread, rows)
+
+        list(self.map(drain, range(min(self.count, len(bands)))))
+
+    def convolve(self, output: ndarray, source: ndarray, layer: Layer, stride: int = 1, finish: bool = False) -> None:
+        def work(thread: int, rows: slice) -> None:
+            strips.convolve(output[rows], source[stride * rows.start :], layer, stride, finish)
+
+        self.share(len(output), work)
 
 
-# oneDNN does a ReLU or a sum as it writes a convolution's output; torch.compile reaches it through the same operators.
-
-
-def _convolve(features: Tensor, layer: Affine, *, relu: bool = False, padding: int = 0) -> Tensor:
-    """``padding`` is columns of zeros at either side."""
-    groups = features.shape[1] // layer.weight.shape[1]
-    if torch.backends.mkldnn.is_available():
-        return torch.ops.mkldnn._convolution_pointwise(
-            features, *layer, [0, padding], *_UNIT[1:], groups, "relu" if relu else "none", [], ""
+class _Block:
+    def __init__(self, plain: Any, bf16: bool) -> None:
+        self.folded = block = fold(plain)
+        self.bf16 = bf16
+        self.mix = _linear(block.mix, bf16, plain.norm1.running_mean)
+        self.expand = _linear(block.expand, bf16, plain.norm2.running_mean)
+        self.contract = _linear(block.contract, bf16)
+        channels, (weight, bias) = self.mix.bias.size, block.depthwise
+        self.depthwise = Layer(
+            padded(weight[:, 0], channels, 5, 5).numpy(), padded(bias[:, None].expand(-1, RUN), channels, RUN).numpy()
         )
-    output = F.conv2d(features, *layer, padding=(0, padding), groups=groups)
-    return output.relu_() if relu else output
+        self.score = padded(block.score, channels).numpy()
+
+    def scratch(self, columns: int) -> Scratch:
+        channels, runs, dtype = len(self.score), _whole(columns, RUN), self.mix.weight.dtype
+        return Scratch(
+            # A channel's columns are adjacent, and odd in number so that channels do not evict each other.
+            _empty(5, channels, (runs + 4) | 1, LANES).transpose(0, 2, 1, 3),
+            _empty(channels, runs + 1, LANES).transpose(1, 0, 2)[:runs],
+            _empty(columns, LANES),
+            _empty(self.mix.weight.shape[1], LANES).view(dtype),
+            _empty(self.contract.weight.shape[1], LANES).view(dtype),
+        )
+
+    def apply(
+        self, crew: _Crew, z: ndarray, hidden: ndarray, width: int, barred: ndarray, scratches: list[Scratch]
+    ) -> None:
+        """Eq. 9, in place."""
+        pooled = np.zeros((len(_bands(len(z))), len(self.score) + 2, LANES), np.float32)
+        pooled[:, -1] = _LOWEST
+
+        def spatial(thread: int, rows: slice) -> None:
+            layers, totals = (self.mix, self.depthwise, self.score), pooled[rows.start // BAND_ROWS]
+            strips.spatial(hidden[rows], totals, z, rows.start, width, barred, *layers, scratches[thread])
+
+        def pointwise(thread: int, rows: slice) -> None:
+            strips.pointwise(z[rows], hidden[rows], project, self.expand, self.contract, scratches[thread])
+
+        crew.share(len(z), spatial)
+        sums = (pooled[:, :-1] * np.exp(pooled[:, -1:] - pooled[:, -1].max())).sum((0, 2))
+        gate = self.folded.excite(torch.from_numpy(sums[: len(self.folded.score)] / sums[-1])).detach()
+        project = _linear(Affine(self.folded.project.weight * gate[:, None, None], self.folded.project.bias), self.bf16)
+        crew.share(len(z), pointwise)
 
 
-def _accumulate(total: Tensor, features: Tensor, layer: Affine) -> None:
-    if torch.backends.mkldnn.is_available():
-        torch.ops.mkldnn._convolution_pointwise_.binary(total, features, *layer, *_UNIT, 1, "add", 1.0, None, [], None)
-    else:
-        total += F.conv2d(features, *layer)
+def _whole(count: int, multiple: int = SUMS) -> int:
+    return count + -count % multiple
+
+
+def _bands(height: int) -> list[slice]:
+    return [slice(top, top + BAND_ROWS) for top in range(0, height, BAND_ROWS)]
+
+
+def _empty(*shape: int) -> ndarray:
+    """Zeros that start on a cache line, and cost nothing until they are used."""
+    memory = np.zeros(np.prod(shape) + 16, np.float32)
+    return memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
+
+
+def _features(height: int, columns: int, channels: int) -> ndarray:
+    return _empty(height + 2, columns + 4, channels, LANES)
+
+
+def _cut(image: Tensor, columns: int) -> ndarray:
+    """An image (C, H, W) as strips, with the border of zeros that the stem reads."""
+    bordered = F.pad(image.detach().float(), (2, columns * LANES - image.shape[2] + 2, 1, 1)).unfold(
+        2, columns + 4, columns
+    )
+    return bordered.permute(1, 3, 0, 2).contiguous().numpy()[:, 1:-1]
+
+
+def _mirror(features: ndarray, width: int) -> ndarray:
+    """The map with the border that a 3x3 convolution reads."""
+    features[0], features[-1] = features[2], features[-3]
+    strips.extend(features[::-1], features.shape[1] - 4, width)
+    return features[:, 1:-1]
+
+
+def _spatial_layer(layer: Affine) -> Layer:
+    outputs = _whole(len(layer.bias))
+    weight = padded(layer.weight.permute(2, 3, 1, 0), outputs).unflatten(3, (-1, SUMS)).permute(3, 0, 1, 2, 4)
+    return Layer(weight.contiguous().numpy(), padded(layer.bias, outputs).view(-1, SUMS).numpy())
+
+
+def _linear(layer: Affine, bf16: bool, mean: Tensor | None = None) -> Layer:
+    if bf16 and mean is not None:  # the bias makes up for what rounding the weights does to the mean input
+        layer = Affine(layer.weight, layer.bias + (layer.weight - layer.weight.bfloat16()).flatten(1) @ mean)
+    weight, bias = _spatial_layer(layer)
+    matrix = padded(torch.from_numpy(weight[:, 0, 0]), _whole(weight.shape[3]), SUMS)
+    if bf16:
+        matrix = matrix.bfloat16().unflatten(1, (-1, 2)).transpose(2, 3).contiguous().view(torch.int32)[..., 0]
+    return Layer(matrix.numpy(), bias)

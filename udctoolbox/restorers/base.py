@@ -15,6 +15,7 @@ from udctoolbox.registry import RESTORERS
 
 CPU_TILE_BYTES = 1 << 30
 _NEVER_TILED = 512 * 512
+_WORTH_COMPILING = 300_000_000  # pixels, for which the plain model takes as long as compiling GPU kernels does
 
 
 class Restorer(Model):
@@ -87,6 +88,10 @@ class Restorer(Model):
             return tiled(network, prepared, most_pixels(prepared.shape[1]), self.multiple)
 
         return run
+
+    def worth_compiling(self, pixels: int) -> bool:
+        """Whether restoring this many pixels repays the time that ``for_inference`` may spend on compiling."""
+        return pixels >= _WORTH_COMPILING
 
     def speed_up_training(self, *, compiled: bool) -> None:
         """Switch to faster forms of the same layers on the present device, if there are any."""

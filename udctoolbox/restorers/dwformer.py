@@ -1,7 +1,7 @@
 """DWFormer: Zhou, Song and Du, "Modular Degradation Simulation and Restoration for Under-Display Camera", ACCV 2022."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from typing import Literal
 
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from udctoolbox.blocks.depthwise import MirroredDepthwise
 from udctoolbox.blocks.layers import ChannelNorm, WindowAttention, start_near_zero
-from udctoolbox.kernels import bands
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
 
@@ -19,6 +18,8 @@ Mixer = Literal["depthwise", "swin"]
 Norm = Literal["batch", "layer"]
 PerStage = tuple[int, int, int, int, int]
 _LARGE_FRAME = 2_500_000
+# Pixels on a CPU: a frame too small to gain from the kernels, and jobs that repay loading and compiling them.
+_TINY_FRAME, _WORTH_LOADING, _WORTH_COMPILING = 10_000, 120_000, 500_000
 
 
 class SE(nn.Module):
@@ -95,7 +96,7 @@ class DWFormer(Restorer):
 
     multiple = 4
     min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
-    safe_precisions = ("fp16",)  # bf16 moves some trained models by 0.03 dB
+    safe_precisions: tuple[str, ...] = ("fp16",)  # the plain model in bf16 moves some scores by 0.03 dB
     compiled = False
 
     example = dict(width=8, depths=(1, 1, 2, 1, 1))
@@ -115,6 +116,8 @@ class DWFormer(Restorer):
         super().__init__()
         self.channels = channels
         self.has_kernels = (attention, mixer, norm) == ("aca", "depthwise", "batch") and min(depths) > 0
+        if self.has_kernels and not torch.cpu._is_amx_tile_supported():  # Intel's vector units gain nothing from bf16
+            self.safe_precisions += ("bf16",)
         widths = (width, 2 * width, 4 * width, 2 * width, width)
         self.stem = nn.Conv2d(channels, width, 3, padding=1)
         self.stages = nn.ModuleList(
@@ -161,7 +164,7 @@ class DWFormer(Restorer):
 
     def for_inference(self, dtype: torch.dtype, *, compiled: bool = False) -> Callable[[Tensor], Tensor]:
         if self.has_kernels and self.device.type == "cpu":
-            return partial(bands.run, self, dtype=dtype)
+            return self._on_cpu(dtype, compiled)
         plain = super().for_inference(dtype)
         if not (self._runs_triton() and dtype == torch.float16):
             return plain
@@ -170,6 +173,28 @@ class DWFormer(Restorer):
         fused = cache(lambda: FusedDWFormer(self))
         # The kernels also need far less memory, and so spare a large frame its tiles.
         return lambda frame: (fused() if compiled or frame[0, 0].numel() > _LARGE_FRAME else plain)(frame)
+
+    def _on_cpu(self, dtype: torch.dtype, compiled: bool) -> Callable[[Tensor], Tensor]:
+        @cache
+        def banded() -> Callable[[Tensor], Tensor]:
+            from udctoolbox.kernels.bands import BandedDWFormer
+
+            return BandedDWFormer(self, bf16=dtype == torch.bfloat16)
+
+        def run(frame: Tensor) -> Tensor:
+            if frame[0, 0].numel() >= (_TINY_FRAME if compiled else _WORTH_COMPILING):
+                return banded()(frame)
+            with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
+                return self(frame)
+
+        return run
+
+    def worth_compiling(self, pixels: int) -> bool:
+        if not (self.has_kernels and self.device.type == "cpu" and pixels >= _WORTH_LOADING):
+            return super().worth_compiling(pixels)
+        from udctoolbox.kernels.strips import is_on_disk
+
+        return pixels >= _WORTH_COMPILING or is_on_disk()
 
     def speed_up_training(self, *, compiled: bool) -> None:
         for module in self.modules():
