@@ -37,7 +37,7 @@ def restoring(name: str = "guided-poled", frames: str = "30") -> None:
                 model, folder / "LQ", folder / "out", input_space="linear", overwrite=True
             ),
         }
-        race(f"{name} on {count} frames", contenders, rounds=1)
+        race(f"{name} on {count} frames", contenders)
 
 
 def training(config: str, pairs: str, steps: str, *assignments: str) -> None:

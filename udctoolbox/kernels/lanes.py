@@ -14,7 +14,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, overload, register_model
 from numba.np.arrayobj import load_item, populate_array, store_item
 
-_FEATURES = (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+_CHOSEN = vars(config)["CPU_FEATURES"]  # by the NUMBA_CPU_* variables
+_FEATURES = (get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(",")
 LANES = 32 if "+avx512f" in _FEATURES else 16 if "+avx" in _FEATURES else 8
 SUMS = 6 if "+sse2" in _FEATURES and "+avx512f" not in _FEATURES else 12
 """How many such numbers fill three quarters of the registers."""
@@ -65,7 +66,7 @@ def take(typing: Any, array: Any, start: Any, count: Any) -> Any:
     result = types.UniTuple(array.dtype, count.literal_value)
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        places = _places(context, builder, array, *arguments[:2], result.count)
+        places = _places(context, builder, array, arguments[0], arguments[1], result.count)
         return context.make_tuple(builder, result, [load_item(context, builder, array, place) for place in places])
 
     return result(array, types.intp, count), build
@@ -97,7 +98,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to bring ``array[index]`` into the cache. Any index is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        place = builder.bitcast(_places(context, builder, array, *arguments, 1)[0], cgutils.voidptr_t)
+        place = builder.bitcast(_places(context, builder, array, arguments[0], arguments[1], 1)[0], cgutils.voidptr_t)
         for line in range(0, 4 * LANES, 64):
             _call(builder, ir.VoidType(), "llvm.prefetch.p0", builder.gep(place, [_INT(line)]), *map(_INT, (0, 3, 1)))
 

@@ -54,8 +54,9 @@ class Scratch(NamedTuple):
     """The inside of the MLP."""
 
 
-_OPTIONS: dict[str, Any] = dict(_nrt=False, no_cfunc_wrapper=True, error_model="numpy")
-_part = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+_OPTIONS: dict[str, Any] = dict(_nrt=False, no_cfunc_wrapper=True, error_model="numpy")  # none allocates or raises
+_INLINE: dict[str, Any] = dict(forceinline=True, no_cpython_wrapper=True)
+_part = njit(**_OPTIONS, **_INLINE)
 
 
 def _kernel(function: Callable[..., None]) -> Any:
