@@ -56,7 +56,8 @@ class BandedDWFormer:
                 crew.convolve(z[_BODY], skips[-1][_BODY], self.down[level], stride=2)
             self._stage(crew, 2, z, width // 4)
             for level in range(2):
-                z, spare = self._join(crew, level, z, skips.pop(), width // (2 >> level))
+                spare = skips.pop()
+                z = self._join(crew, level, z, spare, width // (2 >> level))
                 self._stage(crew, 3 + level, z, width // (2 >> level), spare)
             spare = spare if spare.shape[2] >= self.head.bias.size else _features(height, columns, self.head.bias.size)
             crew.convolve(spare[_BODY], _mirror(z, width), self.head)
@@ -75,14 +76,14 @@ class BandedDWFormer:
         for block in blocks:
             block.apply(crew, z, hidden, width, barred, scratches)
 
-    def _join(self, crew: "_Crew", level: int, coarse: ndarray, skip: ndarray, width: int) -> tuple[ndarray, ndarray]:
-        """The joined map, and the memory of ``skip``, which holds the enlarged map once it has been read."""
+    def _join(self, crew: "_Crew", level: int, coarse: ndarray, skip: ndarray, width: int) -> ndarray:
+        """Once ``skip`` has been read, the enlarged map overwrites it."""
         z = _empty(*skip.shape)
         crew.convolve(z[_BODY], _mirror(skip, width), self.fuse[level][1])
         for phase, layer in enumerate(self.up[level]):
             crew.convolve(skip[_BODY][phase // 2 :: 2, phase % 2 :: 2], coarse[_BODY], layer)
         crew.convolve(z[_BODY], _mirror(skip, width), self.fuse[level][0], finish=True)
-        return z, skip
+        return z
 
 
 class _Crew(ThreadPoolExecutor):
