@@ -110,7 +110,12 @@ def training(options: argparse.Namespace) -> None:
     }
     if GPU and not options.quick:
         contenders[f"plain under torch.compile, {best}"] = step(best, LAST, "compiled")
-    race(f"A DWFormer training step on {options.batch} x {options.crop}x{options.crop}", contenders, 3 if GPU else 7)
+    race(
+        f"A DWFormer training step on {options.batch} x {options.crop}x{options.crop}",
+        contenders,
+        3 if GPU else 5,
+        repeats=5,
+    )
 
 
 def main() -> None:

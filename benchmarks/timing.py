@@ -20,14 +20,14 @@ def seconds(function: Callable[[], object], repeats: int = 1) -> float:
     return (time.perf_counter() - started) / repeats
 
 
-def race(title: str, contenders: Contenders, rounds: int = 3) -> None:
-    """Warm each up, time them in turn for some rounds, and print medians with their ratio to the first's."""
+def race(title: str, contenders: Contenders, rounds: int = 3, repeats: int = 1) -> None:
+    """Warm each up, time them in turn for some rounds of calls, and print medians with their ratio to the first's."""
     first = {name: seconds(function) for name, function in contenders.items()}
-    report(title, contenders, first, rounds)
+    report(title, contenders, first, rounds, repeats)
 
 
-def report(title: str, contenders: Contenders, first: Mapping[str, float], rounds: int) -> None:
-    repeats = 5 if torch.cuda.is_available() else 1
+def report(title: str, contenders: Contenders, first: Mapping[str, float], rounds: int, repeats: int = 1) -> None:
+    repeats = 5 if torch.cuda.is_available() else repeats
     times = [[seconds(function, repeats) for function in contenders.values()] for _ in range(rounds)]
     medians = [median(column) for column in zip(*times, strict=True)]
     print(f"\n{title}; {device_name(pick_device())}, {torch.get_num_threads()} threads, torch {torch.__version__}")

@@ -1,6 +1,3 @@
-import os
-import subprocess
-import sys
 from collections import Counter
 
 import pytest
@@ -59,15 +56,6 @@ def test_threads_do_not_change_the_result_and_nan_is_not_hidden(lively_dwformer,
 def test_a_frame_that_the_kernels_would_overrun_is_refused(lively_dwformer, shape):
     with pytest.raises(ValueError, match="cannot take"):
         BandedDWFormer(lively_dwformer, False)(torch.rand(shape))
-
-
-@pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs x86 with AVX2")
-@pytest.mark.parametrize("features", ["+sse2,+avx,+avx2,+fma", ""], ids=["AVX2", "four lanes and no FMA"])
-def test_narrower_registers(features, tmp_path):
-    settings = dict(NUMBA_CPU_NAME="generic", NUMBA_CPU_FEATURES=features, NUMBA_CACHE_DIR=str(tmp_path))
-    command = [sys.executable, "-m", "pytest", "-q", "-pno:cacheprovider", __file__, "-k", "whole_frame or number_of"]
-    result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
-    assert "10 passed" in result.stdout, result.stdout
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,10 @@ from torch import Tensor
 from udctoolbox.kernels import strips
 from udctoolbox.kernels.folding import Affine, affine, fold, padded
 from udctoolbox.kernels.lanes import LANES, SUMS
-from udctoolbox.kernels.strips import RUN, Layer, Scratch
+from udctoolbox.kernels.parts import LOWEST, RUN, Layer, aligned, pack
+from udctoolbox.kernels.strips import Scratch
 
 BAND_ROWS = 32
-_LOWEST = -1e30
 _BODY = np.s_[1:-1, 2:-2]
 """Feature maps have room for a row above and below, and for two columns at either side of a strip."""
 
@@ -68,17 +68,17 @@ class BandedDWFormer:
     def _stage(self, crew: "_Crew", index: int, z: ndarray, width: int, spare: ndarray | None = None) -> None:
         blocks, z = self.stages[index], z[_BODY]
         shape = (*z.shape[:2], blocks[0].mix.weight.shape[1], LANES)
-        memory = _empty(*shape) if spare is None else spare.reshape(-1)[: np.prod(shape)].reshape(shape)
+        memory = aligned(*shape) if spare is None else spare.reshape(-1)[: np.prod(shape)].reshape(shape)
         hidden = memory.view(blocks[0].mix.weight.dtype)
         scratches = [blocks[0].scratch(z.shape[1]) for _ in range(min(crew.count, len(_bands(len(z)))))]
         positions = np.arange(z.shape[1] * LANES).reshape(LANES, -1).T
-        barred = np.ascontiguousarray(np.where(positions < width, 0, _LOWEST), np.float32)
+        barred = np.ascontiguousarray(np.where(positions < width, 0, LOWEST), np.float32)
         for block in blocks:
             block.apply(crew, z, hidden, width, barred, scratches)
 
     def _join(self, crew: "_Crew", level: int, coarse: ndarray, skip: ndarray, width: int) -> ndarray:
         """Once ``skip`` has been read, the enlarged map overwrites it."""
-        z = _empty(*skip.shape)
+        z = aligned(*skip.shape)
         crew.convolve(z[_BODY], _mirror(skip, width), self.fuse[level][1])
         for phase, layer in enumerate(self.up[level]):
             crew.convolve(skip[_BODY][phase // 2 :: 2, phase % 2 :: 2], coarse[_BODY], layer)
@@ -119,20 +119,18 @@ class _Block:
         self.expand = _linear(block.expand, bf16, plain.norm2.running_mean)
         self.contract = _linear(block.contract, bf16)
         channels, (weight, bias) = self.mix.bias.size, block.depthwise
-        self.depthwise = Layer(
-            padded(weight[:, 0], channels, 5, 5).numpy(), padded(bias[:, None].expand(-1, RUN), channels, RUN).numpy()
-        )
+        self.depthwise = Layer(padded(weight[:, 0], channels, 5, 5).numpy(), padded(bias, channels).numpy())
         self.score = padded(block.score, channels).numpy()
 
     def scratch(self, columns: int) -> Scratch:
         channels, runs, dtype = len(self.score), _whole(columns, RUN), self.mix.weight.dtype
         return Scratch(
             # A channel's columns are adjacent, and odd in number so that channels do not evict each other.
-            _empty(5, channels, (runs + 4) | 1, LANES).transpose(0, 2, 1, 3),
-            _empty(channels, runs + 1, LANES).transpose(1, 0, 2)[:runs],
-            _empty(columns, LANES),
-            _empty(self.mix.weight.shape[1], LANES).view(dtype),
-            _empty(self.contract.weight.shape[1], LANES).view(dtype),
+            aligned(5, channels, (runs + 4) | 1, LANES).transpose(0, 2, 1, 3),
+            aligned(channels, runs + 1, LANES).transpose(1, 0, 2)[:runs],
+            aligned(columns, LANES),
+            aligned(self.mix.weight.shape[1], LANES).view(dtype),
+            aligned(self.contract.weight.shape[1], LANES).view(dtype),
         )
 
     def apply(
@@ -140,7 +138,7 @@ class _Block:
     ) -> None:
         """Eq. 9, in place."""
         pooled = np.zeros((len(_bands(len(z))), len(self.score) + 2, LANES), np.float32)
-        pooled[:, -1] = _LOWEST
+        pooled[:, -1] = LOWEST
 
         def spatial(thread: int, rows: slice) -> None:
             layers, totals = (self.mix, self.depthwise, self.score), pooled[rows.start // BAND_ROWS]
@@ -164,14 +162,8 @@ def _bands(height: int) -> list[slice]:
     return [slice(top, top + BAND_ROWS) for top in range(0, height, BAND_ROWS)]
 
 
-def _empty(*shape: int) -> ndarray:
-    """Zeros that start on a cache line, and cost nothing until they are used."""
-    memory = np.zeros(np.prod(shape) + 16, np.float32)
-    return memory[-memory.ctypes.data % 64 // 4 :][: np.prod(shape)].reshape(shape)
-
-
 def _features(height: int, columns: int, channels: int) -> ndarray:
-    return _empty(height + 2, columns + 4, channels, LANES)
+    return aligned(height + 2, columns + 4, channels, LANES)
 
 
 def _cut(image: Tensor, columns: int) -> ndarray:
@@ -190,16 +182,12 @@ def _mirror(features: ndarray, width: int) -> ndarray:
 
 
 def _spatial_layer(layer: Affine) -> Layer:
-    outputs = _whole(len(layer.bias))
-    weight = padded(layer.weight.permute(2, 3, 1, 0), outputs).unflatten(3, (-1, SUMS)).permute(3, 0, 1, 2, 4)
-    return Layer(weight.contiguous().numpy(), padded(layer.bias, outputs).view(-1, SUMS).numpy())
+    outputs, weight = _whole(len(layer.bias)), layer.weight.permute(0, 2, 3, 1)
+    return pack(padded(weight, outputs, *weight.shape[1:]).numpy(), padded(layer.bias, outputs).numpy())
 
 
 def _linear(layer: Affine, bf16: bool, mean: Tensor | None = None) -> Layer:
+    weight, bias = layer.weight.flatten(1), layer.bias
     if bf16 and mean is not None:  # the bias makes up for what rounding the weights does to the mean input
-        layer = Affine(layer.weight, layer.bias + (layer.weight - layer.weight.bfloat16()).flatten(1) @ mean)
-    weight, bias = _spatial_layer(layer)
-    matrix = padded(torch.from_numpy(weight[:, 0, 0]), _whole(weight.shape[3]), SUMS)
-    if bf16:
-        matrix = matrix.bfloat16().unflatten(1, (-1, 2)).transpose(2, 3).contiguous().view(torch.int32)[..., 0]
-    return Layer(matrix.numpy(), bias)
+        bias = bias + (weight - weight.bfloat16()) @ mean
+    return pack(padded(weight, *map(_whole, weight.shape)).numpy(), padded(bias, _whole(len(bias))).numpy(), bf16)

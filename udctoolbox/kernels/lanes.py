@@ -3,7 +3,6 @@
 Operations also apply to each member of a tuple, which keeps a block of sums in registers as no loop over an array does.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +10,7 @@ from llvmlite import ir
 from numba import config, extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import models, overload, register_model
+from numba.extending import models, register_model
 from numba.np.arrayobj import load_item, populate_array, store_item
 
 _CHOSEN = vars(config)["CPU_FEATURES"]  # by the NUMBA_CPU_* variables
@@ -54,10 +53,11 @@ def lanes(typing: Any, array: Any) -> Any:
     return result(array), build
 
 
-def _places(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int) -> list[Any]:
+def _places(context: Any, builder: Any, kind: Any, array: Any, start: Any, count: int, used: bool = True) -> list[Any]:
     array = context.make_array(kind)(context, builder, array)
     indices = (builder.add(start, start.type(offset)) for offset in range(count))
-    return [cgutils.get_item_pointer(context, builder, kind, array, [index]) for index in indices]
+    checked = used and context.enable_boundscheck
+    return [cgutils.get_item_pointer(context, builder, kind, array, [index], boundscheck=checked) for index in indices]
 
 
 @intrinsic(prefer_literal=True)
@@ -80,11 +80,7 @@ def put(typing: Any, array: Any, start: Any, block: Any) -> Any:
         index, values = arguments[1], cgutils.unpack_tuple(builder, arguments[2])
         if array.dtype == pairs:
             index = builder.lshr(index, index.type(1))
-            rounded = [builder.add(builder.bitcast(value, _WORDS), _WORDS(1 << 15)) for value in values]
-            values = [
-                builder.or_(builder.lshr(low, _WORDS(16)), builder.and_(high, _WORDS(-1 << 16)))
-                for low, high in zip(rounded[::2], rounded[1::2], strict=True)
-            ]
+            values = [_pair(builder, low, high) for low, high in zip(values[::2], values[1::2], strict=True)]
         for value, place in zip(
             values, _places(context, builder, array, arguments[0], index, len(values)), strict=True
         ):
@@ -94,15 +90,62 @@ def put(typing: Any, array: Any, start: Any, block: Any) -> Any:
 
 
 @intrinsic
+def put_half(typing: Any, array: Any, start: Any, block: Any, second: Any) -> Any:
+    """As ``put``, but a pair takes two calls: one that clears its other half, and then the ``second``."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values = cgutils.unpack_tuple(builder, arguments[2])
+        for value, place in zip(
+            values, _places(context, builder, array, arguments[0], arguments[1], len(values)), strict=True
+        ):
+            if array.dtype == pairs:
+                first = builder.bitcast(builder.shl(load_item(context, builder, array, place), _WORDS(16)), _FLOATS)
+                value = builder.select(arguments[3], _pair(builder, first, value), _pair(builder, value, _FLOATS(0.0)))
+            store_item(context, builder, array, value, place)
+
+    return types.none(array, types.intp, block, types.boolean), build
+
+
+def _pair(builder: Any, first: Any, second: Any) -> Any:
+    low, high = (builder.add(builder.bitcast(value, _WORDS), _WORDS(1 << 15)) for value in (first, second))
+    return builder.or_(builder.lshr(low, _WORDS(16)), builder.and_(high, _WORDS(-1 << 16)))
+
+
+@intrinsic
 def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to bring ``array[index]`` into the cache. Any index is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        place = builder.bitcast(_places(context, builder, array, arguments[0], arguments[1], 1)[0], cgutils.voidptr_t)
+        place = builder.bitcast(
+            _places(context, builder, array, arguments[0], arguments[1], 1, used=False)[0], cgutils.voidptr_t
+        )
         for line in range(0, 4 * LANES, 64):
             _call(builder, ir.VoidType(), "llvm.prefetch.p0", builder.gep(place, [_INT(line)]), *map(_INT, (0, 3, 1)))
 
     return types.none(array, types.intp), build
+
+
+@intrinsic(prefer_literal=True)
+def repeat(typing: Any, number: Any, count: Any) -> Any:
+    """A tuple of constant length, with the number in every lane."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return cgutils.pack_array(builder, [_vector(builder, arguments[0])] * count.literal_value)
+
+    return types.UniTuple(floats, count.literal_value)(number, count), build
+
+
+@intrinsic
+def across(typing: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, half = arguments[0], LANES
+        while half := half // 2:
+            total = builder.fadd(*(_shuffle(builder, total, total, range(at, at + half)) for at in (0, half)))
+        return builder.extract_element(total, _INT(0))
+
+    return types.float32(floats), build
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: Any) -> Any:
@@ -114,15 +157,16 @@ def _call(builder: Any, result: Any, name: str, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
+def _vector(builder: Any, value: Any) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    value = builder.fptrunc(value, ir.FloatType()) if value.type == ir.DoubleType() else value
+    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _INT(0))
+    return _shuffle(builder, single, single, [0] * LANES)
+
+
 def _operation(write: Callable[..., Any]) -> Any:
     """A function of up to three values, from one that writes its instructions. A plain number fills every lane."""
-
-    def vector(builder: Any, value: Any) -> Any:
-        if isinstance(value.type, ir.VectorType):
-            return value
-        value = builder.fptrunc(value, ir.FloatType()) if value.type == ir.DoubleType() else value
-        single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, _INT(0))
-        return _shuffle(builder, single, single, [0] * LANES)
 
     def operation(typing: Any, a: Any, b: Any = None, c: Any = None) -> Any:
         kinds = [types.none if kind is None else kind for kind in (a, b, c)]
@@ -134,7 +178,7 @@ def _operation(write: Callable[..., Any]) -> Any:
                 for kind, value in zip(kinds, arguments, strict=True)
                 if kind != types.none
             ]
-            results = [write(builder, *(vector(builder, v) for v in each)) for each in zip(*operands, strict=True)]
+            results = [write(builder, *(_vector(builder, v) for v in each)) for each in zip(*operands, strict=True)]
             return cgutils.pack_array(builder, results) if count else results[0]
 
         return (types.UniTuple(floats, count) if count else floats)(*kinds), build
@@ -147,15 +191,18 @@ def spread(builder: Any, number: Any) -> Any:
     return number
 
 
-@_operation
-def add(builder: Any, first: Any, second: Any) -> Any:
-    return builder.fadd(first, second)
+add, subtract, multiply = map(_operation, (ir.IRBuilder.fadd, ir.IRBuilder.fsub, ir.IRBuilder.fmul))
 
 
 @_operation
 def maximum(builder: Any, value: Any, least: Any) -> Any:
     """A NaN in ``value`` stays."""
     return builder.select(builder.fcmp_ordered(">", least, value), least, value)
+
+
+@_operation
+def if_positive(builder: Any, test: Any, value: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", test, _FLOATS(0.0)), value, otherwise)
 
 
 @_operation
@@ -182,12 +229,3 @@ def add_product(builder: Any, total: Any, a: Any, b: Any) -> Any:
     halves = [[_shuffle(builder, v, v, range(start, start + 16)) for v in (total, a, b)] for start in (0, 16)]
     low, high = (_call(builder, half[0].type, "llvm.x86.avx512bf16.dpbf16ps.512", *half) for half in halves)
     return _shuffle(builder, low, high, range(LANES))
-
-
-def _define(symbol: Any, instruction: Any) -> None:
-    operation = _operation(instruction)
-    overload(symbol)(lambda a, b: (lambda a, b: operation(a, b)) if floats in (a, b) else None)
-
-
-_define(operator.sub, ir.IRBuilder.fsub)
-_define(operator.mul, ir.IRBuilder.fmul)

@@ -97,7 +97,7 @@ class DWFormer(Restorer):
     multiple = 4
     min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
     safe_precisions: tuple[str, ...] = ("fp16",)  # the plain model in bf16 moves some scores by 0.03 dB
-    compiled = False
+    compiled = in_lanes = False
 
     example = dict(width=8, depths=(1, 1, 2, 1, 1))
 
@@ -142,12 +142,19 @@ class DWFormer(Restorer):
     def forward(self, prepared: Tensor) -> Tensor:
         z, skips = self.stem(prepared), []
         for level in range(2):
-            skips.append(self.stages[level](z))
+            skips.append(self._stage(level, z))
             z = self.down[level](skips[-1])
-        z = self.stages[2](z)
+        z = self._stage(2, z)
         for level in range(2):
-            z = self.stages[3 + level](self._call(DWFormer.join, level, z, skips.pop()))
+            z = self._stage(3 + level, self._call(DWFormer.join, level, z, skips.pop()))
         return self._call(DWFormer.finish, z, prepared)
+
+    def _stage(self, index: int, z: Tensor) -> Tensor:
+        if self.in_lanes and self.training and z.is_cpu:
+            from udctoolbox.kernels.stages import run_stage
+
+            return run_stage(self.stages[index], z)
+        return self.stages[index](z)
 
     def _call(self, method: Callable[..., Tensor], *arguments: object) -> Tensor:
         if self.compiled and self.training:  # mirrored borders are slow without it
@@ -197,6 +204,7 @@ class DWFormer(Restorer):
         return pixels >= _WORTH_COMPILING or is_on_disk()
 
     def speed_up_training(self, *, compiled: bool) -> None:
+        self.in_lanes = compiled and self.has_kernels and self.device.type == "cpu"
         for module in self.modules():
             if isinstance(module, MirroredDepthwise):
                 module.quick_gradient = self.device.type == "cpu"

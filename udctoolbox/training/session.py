@@ -47,7 +47,8 @@ def run_session(folder: WorkDir, device: torch.device) -> Trainer:
 
     with _kernels(device, settings.deterministic), stop_on_signal(request_stop):
         trainer.fit_hardware()
-        task.speed_up(compiled=settings.compiles and trainer.state.precision == "bf16")
+        has_kernels = device.type == "cpu" or trainer.state.precision == "bf16"
+        task.speed_up(compiled=has_kernels and settings.compiles(device.type))
         state, kind = trainer.state, "simulated" if recipe.demo else "real"
         sources = [f"{len(splits.train)} {kind} pair{'s' * (len(splits.train) > 1)}"] * bool(splits.train)
         sources += [f"generated pairs ({settings.simulated_share:.0%} of each batch)"] * bool(simulated)

@@ -97,7 +97,7 @@ class Settings:
     ema_decay: float | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     compile: bool | None = None
-    """On a GPU, whether to spend a minute on compiling faster layers. By default, if the run is long enough to gain.
+    """Whether to compile faster layers. By default, if the run is long enough to gain.
     ``False`` also turns CUDA graphs off."""
     deterministic: bool = True
     """On a GPU, use only kernels that give the same bits each time."""
@@ -129,9 +129,10 @@ class Settings:
             if value is not None and not 0 <= value <= 1:
                 raise InputError(f"{key} must be from 0 to 1, not {value}.")
 
-    @property
-    def compiles(self) -> bool:
-        long = self.steps * self.batch_size * self.crop_size**2 >= 2e9 and (self.minutes or 5) >= 5
+    def compiles(self, device_type: str) -> bool:
+        """By default, if the run repays it. Kernels for a CPU take seconds, and those for a GPU minutes."""
+        pixels, minutes = (3e6, 0.3) if device_type == "cpu" else (2e9, 5)
+        long = self.steps * self.batch_size * self.crop_size**2 >= pixels and (self.minutes or minutes) >= minutes
         return long if self.compile is None else self.compile
 
     @property
