@@ -124,3 +124,13 @@ def test_two_ranks_agree_count_each_image_once_and_resume(tiny_config, make_pair
     result, scored = json.loads(Path("whole/result.json").read_text()), udctoolbox.evaluate("whole", "val")
     assert [image["name"] for image in result["images"]] == ["20", "21", "22"]
     assert result["mean"] == pytest.approx(scored["mean"], abs=1e-4)
+
+
+def test_compiled_kernels_resume_bit_for_bit(tiny_config):
+    config = tiny_config | dict(model=dict(type="DWFormer", width=12, depths=(1,) * 5), compile=True, steps=6)
+    config |= dict(batch_size=4, crop_size=32)
+    udctoolbox.train(config, work_dir="whole")
+    udctoolbox.train(config, work_dir="parts", overrides={"stop_after": 3})
+    udctoolbox.train(config, work_dir="parts", resume=True)
+    udctoolbox.train(config | dict(compile=False), work_dir="plain")
+    assert same_weights("whole", "parts") and not same_weights("whole", "plain")

@@ -41,9 +41,9 @@ INPUT = Entry("input", lambda pair, degraded, clean: degraded, lambda pair: "inp
 def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device = None, runtime: Runtime | None = None) -> Entry:
     """Stored outputs must cover every pair: an entry is never scored on a part of the data."""
     if isinstance(entry, Model):
-        return _model_entry(type(entry).__name__, ready(entry, device), runtime or Runtime())
+        return _model_entry(type(entry).__name__, ready(entry, device), runtime or Runtime(), len(pairs))
     if not _holds_outputs(Path(entry)):
-        return _model_entry(str(entry), ready(entry, device), runtime or Runtime())
+        return _model_entry(str(entry), ready(entry, device), runtime or Runtime(), len(pairs))
 
     outputs = _stored_outputs(Path(entry), pairs)
     if missing := [pair.name for pair in pairs if pair.name not in outputs]:
@@ -57,11 +57,12 @@ def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device = None, r
     return Entry(str(entry), stored, lambda pair: source_stamp(outputs[pair.name]), stored=True)
 
 
-def _model_entry(name: str, restorer: Restorer, runtime: Runtime) -> Entry:
+def _model_entry(name: str, restorer: Restorer, runtime: Runtime, count: int) -> Entry:
     def restored(pair: Pair, degraded: np.ndarray, clean: np.ndarray) -> np.ndarray:
         """The model is given what the file holds, as by ``restore``, and decodes it in its own way."""
         encoding = get_encoding(pair.encoding)
         given = pair.degraded.decode() if encoding.applies_to(degraded.dtype) else degraded
+        runtime.expect(count * given[..., 0].size)
         output = restore_pixels(restorer, given, name=pair.degraded.label, dtype=clean.dtype, runtime=runtime)
         return encoding.decode(output) if encoding.applies_to(output.dtype) else output
 

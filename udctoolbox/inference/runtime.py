@@ -39,7 +39,7 @@ class Runtime:
             raise unknown("precision", self.precision, choices)
 
     def expect(self, pixels: int) -> None:
-        """Say how large the job is, so that a long one compiles at once."""
+        """Say how large the job is. That then decides on compiling, in place of what the process has done so far."""
         self._expected = pixels
 
     def check(self, restorer: Restorer) -> None:
@@ -78,7 +78,7 @@ class Runtime:
 
     def _network(self, restorer: Restorer, precision: str, prepared: Tensor) -> Callable[[Tensor], Tensor]:
         _pixels_seen[kind := (type(restorer), prepared.device.type)] += prepared[:, 0].numel()
-        pixels = max(self._expected, _pixels_seen[kind])
+        pixels = self._expected or _pixels_seen[kind]
         compiled = restorer.worth_compiling(pixels) if self.compiled is None else self.compiled
         if (key := (restorer, precision, compiled)) not in self._networks:
             self._networks[key] = restorer.for_inference(DTYPES.get(precision, torch.float32), compiled=compiled)

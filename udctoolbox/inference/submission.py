@@ -48,6 +48,7 @@ def write_submission(
         raise InputError(f"{len(sources)} such images are more than the 2 GiB that a .mat file can hold.")
     results, seconds = np.empty((len(sources), *first.shape), first.dtype), 0.0
     runtime = Runtime(precision, self_ensemble)
+    runtime.expect(results[..., 0].size)
     with progress_bar() as bar:
         frames = bar.track(read_ahead(lambda source: source.decode(), sources), len(sources), description="Restoring")
         for index, (source, pixels) in enumerate(zip(sources, frames, strict=True)):

@@ -116,9 +116,8 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Start to bring ``array[index]`` into the cache. Any index is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        place = builder.bitcast(
-            _places(context, builder, array, arguments[0], arguments[1], 1, used=False)[0], cgutils.voidptr_t
-        )
+        (place,) = _places(context, builder, array, arguments[0], arguments[1], 1, used=False)
+        place = builder.bitcast(place, cgutils.voidptr_t)
         for line in range(0, 4 * LANES, 64):
             _call(builder, ir.VoidType(), "llvm.prefetch.p0", builder.gep(place, [_INT(line)]), *map(_INT, (0, 3, 1)))
 

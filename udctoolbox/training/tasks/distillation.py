@@ -43,7 +43,7 @@ class Distillation(Supervised):
 
     def speed_up(self, *, compiled: bool) -> None:
         if all(layer == OUTPUT for _, layer, _ in self.pairing.links):  # faster forms may pass a tapped layer by
-            self.model.speed_up_training(compiled=compiled)
+            super().speed_up(compiled=compiled)
 
     def prepare(self, frame: Tensor) -> Tensor:
         return self.pairing.prepare(self.model, self.teacher, frame)

@@ -7,6 +7,7 @@ from torch import Tensor
 from udctoolbox.component import Model
 from udctoolbox.errors import InputError
 from udctoolbox.inference.images import restore_frames
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.losses.base import WeightedLosses
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
@@ -19,6 +20,7 @@ class Supervised(Task):
 
     model: Restorer
     replayable = True
+    compiled = False
 
     def __init__(self, *, model: Any, losses: dict[str, Any]) -> None:
         super().__init__()
@@ -31,6 +33,7 @@ class Supervised(Task):
         return self.model.prepare(frame)
 
     def speed_up(self, *, compiled: bool) -> None:
+        self.compiled = compiled
         self.model.speed_up_training(compiled=compiled)
 
     def train_step(self, update: Update) -> Losses:
@@ -41,7 +44,8 @@ class Supervised(Task):
 
     def predict(self, model: Model, degraded: Tensor, clean: Tensor) -> Sample:
         assert isinstance(model, Restorer)
-        return Sample(degraded, restore_frames(model, degraded[None])[0], clean, baseline=degraded)
+        runtime = Runtime(compiled=self.compiled if degraded.is_cpu else None)  # so that a resumed run scores the same
+        return Sample(degraded, restore_frames(model, degraded[None], runtime)[0], clean, baseline=degraded)
 
     def check(self, channels: int, crop_size: int) -> None:
         check_restorer(self.model, channels, crop_size)
