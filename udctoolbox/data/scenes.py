@@ -32,7 +32,7 @@ def _leaves(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     centres = rng.integers((width, height), size=(count, 2))
     axes = np.stack([radii, np.maximum(1, radii * rng.uniform(0.08, 1, count))], 1).astype(int)
     angles = rng.uniform(0, 180, count)
-    canvas = np.full((height, width, 3), colours[0], np.uint8)
+    canvas = np.tile(np.full((width, 3), colours[0], np.uint8), (height, 1, 1))
     for centre, axis, angle, colour in zip(*(a.tolist() for a in (centres, axes, angles, colours)), strict=True):
         cv2.ellipse(canvas, centre, axis, angle, 0, 360, colour, -1, cv2.LINE_AA)
     return canvas

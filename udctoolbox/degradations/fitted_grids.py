@@ -46,6 +46,12 @@ def unwrap(periodic: Tensor, radius: int) -> Tensor:
     return periodic.roll((radius, radius), (-2, -1))[..., : 2 * radius + 1, : 2 * radius + 1]
 
 
+def inverse_rows(spectrum: Tensor, width: int, rows: slice) -> Tensor:
+    """Those rows of ``irfft2``. The others are never transformed."""
+    columns = torch.view_as_real(torch.fft.ifft(spectrum, dim=-2))  # ONNX cannot slice complex numbers
+    return torch.fft.irfft(torch.view_as_complex(columns[..., rows, :, :]), width)
+
+
 def spline(knots: int, count: int, device: torch.device) -> Tensor:
     """The (count, knots) matrix that samples a quadratic B-spline at the centres of ``count`` equal cells."""
     position = (torch.arange(count, device=device) + 0.5) * ((knots - 2) / count) + 0.5
@@ -140,8 +146,8 @@ class Tiling:
         bands = []
         for start in range(0, self.shape[0], step):
             rows = slice(start, start + step)
-            filtered = torch.fft.irfft2(change(torch.fft.rfft2(tiles[:, rows]), rows), (self.side, self.side))
-            bands.append(self._join(filtered[..., inner, inner].permute(0, 3, 1, 4, 2, 5), 4))
+            filtered = inverse_rows(change(torch.fft.rfft2(tiles[:, rows]), rows), self.side, inner)
+            bands.append(self._join(filtered[..., inner].permute(0, 3, 1, 4, 2, 5), 4))
         top, left = (self.fade // 2 - start for start in self._origin)
         joined = self._join(torch.cat(bands, 2)[..., left : left + self.size[1]], 2)
         return joined[:, :, top : top + self.size[0]]

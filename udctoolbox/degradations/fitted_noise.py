@@ -60,10 +60,10 @@ class FittedNoise(Degradation):
         """The variance before rounding for a noise-free signal (N, C, H, W), averaged over the Bayer phases."""
         channels, knots = self.curve.shape
         position = self.position(signal)
-        below = position.floor().clamp(max=knots - 2)
-        index = below.long() + knots * torch.arange(channels, device=signal.device)[:, None, None]
-        low, high = self.curve.flatten()[index], self.curve.flatten()[index + 1]
-        return low + (high - low) * (position - below)
+        below = position.floor().clamp_(max=knots - 2)
+        index = below.int().add_(knots * torch.arange(channels, device=signal.device, dtype=torch.int32)[:, None, None])
+        low, high = (_look_up(self.curve.flatten()[start:], index) for start in (0, 1))
+        return torch.addcmul(low, high - low, position - below)
 
     def forward(self, image: Tensor) -> Tensor:
         count, _, height, width = image.shape
@@ -73,13 +73,17 @@ class FittedNoise(Degradation):
             return F.pixel_shuffle(F.conv2d(sites, kernel), 2)[..., :height, :width]
 
         with torch.autocast(image.device.type, enabled=False):
-            noise = (
-                spread(torch.randn(shape, device=image.device), self.correlation) * self.variance(image.detach()).sqrt()
-            )
+            noise = spread(torch.randn(shape, device=image.device), self.correlation)
+            noise = noise * self.variance(image.detach().contiguous()).sqrt()
             noise *= (self.jitter * torch.randn(count, 1, 1, 1, device=image.device)).exp()
             # Where a draw falls below the rate, how far below it falls picks the height.
             rank = torch.rand(shape, device=image.device) / self.hot_rate[:, None, None].clamp(min=1e-20)
-            heights = self.hot_height[(rank.clamp(max=0.999) * len(self.hot_height)).long()]
-            image = (image + noise + spread(heights * (rank < 1), self.hot_footprint)).clamp(0, self.peak)
-        rounded = (image * self.levels).round() / self.levels if self.levels else image
+            heights = _look_up(F.pad(self.hot_height, (0, 1)), rank.clamp_(max=1).mul_(len(self.hot_height)).int())
+            image = (image + noise).add_(spread(heights, self.hot_footprint)).clamp(0, self.peak)
+        rounded = (image * self.levels).round_().div_(self.levels) if self.levels else image
         return rounded.detach() + (image - image.detach()) if image.requires_grad else rounded  # straight through
+
+
+def _look_up(table: Tensor, index: Tensor) -> Tensor:
+    """``table[index]``, several times as fast."""
+    return table.index_select(0, index.flatten()).view(index.shape)

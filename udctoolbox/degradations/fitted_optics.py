@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.fft import irfft2, rfft2
+from torch.fft import rfft2
 
 from udctoolbox.data.colour import check_space, convert
 from udctoolbox.degradations.base import Degradation
@@ -15,6 +15,7 @@ from udctoolbox.degradations.fitted_grids import (
     Tiling,
     enlarge,
     field,
+    inverse_rows,
     mix,
     polynomials,
     power_of_two,
@@ -194,7 +195,7 @@ class FittedOptics(Degradation):
 
     @property
     def core_mix(self) -> Tensor:
-        return self.core_unmix.inverse()
+        return torch.linalg.inv_ex(self.core_unmix).inverse  # `inv` would wait for a GPU, to check the result
 
     @property
     def tiling(self) -> Tiling:
@@ -272,16 +273,17 @@ class Haze:
         angle = torch.atan2(down[:, None].expand(self.period), right.expand(self.period) + 1e-6) / torch.pi
         return torch.stack([angle, radius, cell**2 / (2 * torch.pi * square)], -1)[None]
 
-    def spectrum(self, cells: Tensor, surround: Tensor | float = 1.0) -> Tensor:
+    def spectrum(self, cells: Tensor, surround: Tensor | None = None) -> Tensor:
         """The spectrum of the cells with their mirrored surroundings."""
         height, width = (n + 2 * self.margin for n in self.size)
-        extended = window(cells, -self.margin, -self.margin, height, width) * surround
+        extended = window(cells, -self.margin, -self.margin, height, width)
+        extended = extended if surround is None else extended * surround
         return rfft2(F.pad(extended, (0, self.period[1] - width, 0, self.period[0] - height)))
 
     def cells(self, spectrum: Tensor) -> Tensor:
         """The inverse of ``spectrum``."""
         top, (height, width) = self.margin, self.size
-        return irfft2(spectrum, self.period)[..., top : top + height, top : top + width]
+        return inverse_rows(spectrum, self.period[1], slice(top, top + height))[..., top : top + width]
 
     def __call__(self, cells: Tensor) -> Tensor:
         return self.shading * mix(self.matrix, self.cells(self.spectrum(cells, self.surround) * self.transfer))

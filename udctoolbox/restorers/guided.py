@@ -72,7 +72,8 @@ class Guided(CameraRestorer):
 
     def forward(self, prepared: Tensor) -> Tensor:
         smooth = prepared[:, : self.channels].float()
-        inputs = torch.cat([4 * smooth - 1, 8 * prepared[:, self.channels :]], 1)
+        first = (torch.arange(prepared.shape[1], device=prepared.device) < self.channels).float()[:, None, None]
+        inputs = torch.addcmul(-first, prepared, 8 - 4 * first)  # 4 smooth - 1, and 8 times the differences
         features = self.encoders[0](
             self.stem(F.pixel_unshuffle(inputs, 2).contiguous(memory_format=torch.channels_last))
         )

@@ -103,7 +103,8 @@ def dehaze(optics: FittedOptics, light: Tensor) -> Tensor:
     # ONNX has no complex numbers, so anything but a product is done on pairs of reals.
     total = torch.view_as_real(core) + torch.view_as_real(haze.transfer) * haze.shading.mean((1, 2)).view(-1, 1, 1, 1)
     power = total.square().sum(-1, keepdim=True)
-    undo = torch.view_as_complex(total * total.new_tensor([1, -1]) / (power + 2e-3 * power[:, :1, :1] + 1e-12))
+    conjugate = torch.stack([total[..., 0], -total[..., 1]], -1)
+    undo = torch.view_as_complex(conjugate / (power + 2e-3 * power[:, :1, :1] + 1e-12))
     scene = haze.cells(haze.spectrum(seen) * undo)
     for _ in range(_HAZE_STEPS):
         sharp = haze.cells(haze.spectrum(scene) * core) + variation * scene
@@ -128,14 +129,14 @@ def deblur(optics: FittedOptics, sharp: Tensor, noise: Tensor, penalties: Sequen
         a, b = torch.tensordot(weights[rows], real, 1), torch.tensordot(weights[rows], imaginary, 1)
         c, d = torch.view_as_real(spectra).unbind(-1)
         weighted_a, weighted_b = a * precision, b * precision
-        matched = weighted_a * c + weighted_b * d, weighted_a * d - weighted_b * c
-        power = weighted_a * a + weighted_b * b + 1e-6
+        matched = (weighted_a * c).addcmul_(weighted_b, d), (weighted_a * d).addcmul_(weighted_b, c, value=-1)
+        power = (weighted_a * a).addcmul_(weighted_b, b)
         estimates = []
         for penalty in penalties:
-            inverse, shared = 1 / (power + penalty * roughness), roughness * (penalty * _GREY / optics.channels)
+            inverse, shared = (power + (penalty * roughness + 1e-6)).reciprocal_(), roughness * (penalty * _GREY / optics.channels)
             coupling = inverse * (shared / (1 - shared * inverse.sum(-3, keepdim=True)))
             parts = [part * inverse for part in matched]
-            estimates.append(torch.stack([part + coupling * part.sum(-3, keepdim=True) for part in parts], -1))
-        return torch.view_as_complex(torch.cat(estimates, -4))
+            estimates.append([part.addcmul_(coupling, part.sum(-3, keepdim=True)) for part in parts])
+        return torch.complex(*(torch.cat(parts, -3) for parts in zip(*estimates, strict=True)))
 
     return optics.tiling.apply(sharp, change)
