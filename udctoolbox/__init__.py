@@ -34,9 +34,10 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 # glibc hands blocks over 32 MB back to the system, which must clear them again for the next layer: a fifth of a frame's
 # time. Here it keeps those up to 128 MB (M_MMAP_THRESHOLD), while at most 512 MB are spare (M_TRIM_THRESHOLD).
-if sys.platform == "linux" and "MALLOC_TRIM_THRESHOLD_" not in os.environ:
-    ctypes.CDLL(None).mallopt(-3, 128 << 20)
-    ctypes.CDLL(None).mallopt(-1, 512 << 20)
+if sys.platform == "linux" and not os.environ.keys() & {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"}:
+    _mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+    if _mallopt and _mallopt(-3, 128 << 20):  # if that is refused, the second alone would do harm
+        _mallopt(-1, 512 << 20)
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {

@@ -2,7 +2,13 @@ import pytest
 from torch import nn
 
 from udctoolbox.devices import move
+from udctoolbox.kernels import choice
 from udctoolbox.restorers.dwformer import DWFormer
+
+
+@pytest.fixture
+def no_kernels_yet(monkeypatch, tmp_path):
+    monkeypatch.setattr(choice, "user_cache_path", lambda name: tmp_path / ".cache")
 
 
 @pytest.fixture

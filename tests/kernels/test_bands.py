@@ -1,11 +1,10 @@
-from collections import Counter
-
 import pytest
 import torch
 
+import udctoolbox
 from udctoolbox.blocks.depthwise import MirroredDepthwise
-from udctoolbox.inference import runtime
-from udctoolbox.kernels import bands, strips
+from udctoolbox.inference.runtime import Runtime
+from udctoolbox.kernels import bands, choice
 from udctoolbox.kernels.bands import BandedDWFormer
 from udctoolbox.restorers.dwformer import DWFormer
 
@@ -52,10 +51,19 @@ def test_threads_do_not_change_the_result_and_nan_is_not_hidden(lively_dwformer,
     assert BandedDWFormer(lively_dwformer, False)(frame).isnan().all()
 
 
-@pytest.mark.parametrize("shape", [(1, 2, 16, 16), (1, 3, 18, 16), (1, 3, 16, 8)])
+@pytest.mark.parametrize("shape", [(2, 3, 16, 16), (1, 2, 16, 16), (1, 3, 18, 16), (1, 3, 16, 8)])
 def test_a_frame_that_the_kernels_would_overrun_is_refused(lively_dwformer, shape):
     with pytest.raises(ValueError, match="cannot take"):
         BandedDWFormer(lively_dwformer, False)(torch.rand(shape))
+
+
+@pytest.fixture
+def fresh_install(monkeypatch, no_kernels_yet):
+    """The frames that the kernels were given."""
+    calls = []
+    monkeypatch.setattr(choice, "_waited", 0)
+    monkeypatch.setattr(BandedDWFormer, "__call__", lambda self, frame: calls.append(frame) or frame)
+    return calls
 
 
 @pytest.mark.parametrize(
@@ -65,22 +73,25 @@ def test_a_frame_that_the_kernels_would_overrun_is_refused(lively_dwformer, shap
         (400, 1, False, False),
         (400, 1, True, True),
         (256, 8, False, True),
-        (64, 999, True, False),
+        (64, 130, True, False),
     ],
 )
-def test_a_short_job_compiles_nothing(lively_dwformer, monkeypatch, side, frames, on_disk, used):
-    calls, job = [], runtime.Runtime()
-    monkeypatch.setattr(runtime, "_pixels_seen", Counter())
-    monkeypatch.setattr(strips, "is_on_disk", lambda: on_disk)
-    monkeypatch.setattr(BandedDWFormer, "__call__", lambda self, frame: calls.append(frame) or frame)
+def test_a_short_job_compiles_nothing(lively_dwformer, fresh_install, side, frames, on_disk, used):
+    if on_disk:
+        choice.note_compiled()
+    job = Runtime()
     job.expect(frames * side**2)
     job(lively_dwformer, torch.rand(1, 3, side, side))
-    assert bool(calls) == used
+    assert bool(fresh_install) == used
 
 
-def test_compiled_kernels_are_found_on_disk(lively_dwformer):
-    BandedDWFormer(lively_dwformer, False)(torch.rand(1, 3, 12, 12))
-    assert strips.is_on_disk()
+def test_small_calls_repeat_exactly_and_larger_ones_add_up_to_compiling(lively_dwformer, fresh_install):
+    small = torch.rand(3, 256, 256)
+    first, *others = (udctoolbox.restore(lively_dwformer, small) for _ in range(9))
+    assert all(torch.equal(first, other) for other in others)
+    for _ in range(5):
+        udctoolbox.restore(lively_dwformer, torch.rand(3, 400, 400))
+    assert len(fresh_install) == 2
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 3, 3), (3, 6, 7, 10)])

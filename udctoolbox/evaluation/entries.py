@@ -13,7 +13,7 @@ from udctoolbox.data.encodings import get_encoding
 from udctoolbox.data.pairs import Pair, Source, check_same_shape, folder_sources, listing, mat_sources
 from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
-from udctoolbox.evaluation.memo import model_stamp, source_stamp
+from udctoolbox.evaluation.stamps import model_stamp, source_stamp
 from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.restorers.base import Restorer

@@ -14,15 +14,15 @@ from udctoolbox.devices import Device, device_name
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.evaluation.boards import INPUT_NAME, make_boards
 from udctoolbox.evaluation.entries import Entry, open_entry
-from udctoolbox.evaluation.memo import Memo
 from udctoolbox.evaluation.page import Previews
 from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.evaluation.published import PUBLISHED
 from udctoolbox.evaluation.results import Result, read_result
 from udctoolbox.evaluation.scoring import Bench
 from udctoolbox.evaluation.standings import Standings
-from udctoolbox.files import PathLike
+from udctoolbox.files import PathLike, cache_dir
 from udctoolbox.inference.cost import MACS_SIZE, measure
+from udctoolbox.memo import Memo
 from udctoolbox.zoo.loading import ModelLike
 
 
@@ -62,7 +62,7 @@ def leaderboard(
     if fresh := [index for index, result in saved.items() if result is None]:
         if data is None:
             raise InputError(f"{names[fresh[0]]} is not a saved result, so it must be scored. Give pairs with --data.")
-        bench = Bench.open(data, protocol, metrics, split, display, device, Memo(cache))
+        bench = Bench.open(data, protocol, metrics, split, display, device, Memo(cache_dir("leaderboard"), cache))
         opened = [replace(open_entry(named[index][1], bench.pairs, bench.device), name=names[index]) for index in fresh]
         if lpips and _suits_lpips(bench):
             bench.scorer = Scorer(bench.scorer.name, ["LPIPS", *metrics])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ from udctoolbox.data.layouts import SCORING, PairSet, require_set
 from udctoolbox.data.pairs import Pair, fingerprint
 from udctoolbox.devices import Device, pick_device
 from udctoolbox.evaluation.entries import INPUT, Entry, open_entry
-from udctoolbox.evaluation.memo import Memo, code_stamp, digest, source_stamp
 from udctoolbox.evaluation.protocols import Scorer, Scores, protocol_for
 from udctoolbox.evaluation.results import Result, ScoredImage, make_result
+from udctoolbox.evaluation.stamps import code_stamp, source_stamp
 from udctoolbox.files import PathLike
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.memo import Memo, digest
 from udctoolbox.registry import METRICS
 from udctoolbox.threads import read_ahead
 from udctoolbox.zoo.loading import ModelLike
@@ -44,7 +46,7 @@ def evaluate(
     the test split is the default, then the validation split. A model's output is rounded to the clean image's depth,
     so it scores as its saved files would. ``metrics`` adds registered metrics.
     """
-    bench = Bench.open(data, protocol, metrics, split, display, device, Memo(enabled=False))
+    bench = Bench.open(data, protocol, metrics, split, display, device, Memo(Path(), enabled=False))
     runtime = Runtime(precision, self_ensemble)
     (result,) = bench.score([open_entry(entry, bench.pairs, bench.device, runtime)])
     if runtime.used:

@@ -49,6 +49,7 @@ def restore(
         if image.ndim not in (3, 4):
             raise InputError(f"An image tensor is (C, H, W) or (N, C, H, W), not {tuple(image.shape)}.")
         frames = (image.float() if image.is_floating_point() else image).detach().cpu().reshape(-1, *image.shape[-3:])
+        runtime.expect(frames[:, :1].numel())
         restored = [
             restore_pixels(restorer, frame.permute(1, 2, 0).numpy(), input_space, runtime=runtime) for frame in frames
         ]

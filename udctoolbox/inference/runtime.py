@@ -16,7 +16,7 @@ from udctoolbox.restorers.base import Restorer
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _WORTH_REDUCING = 500_000  # pixels in a frame; a smaller one takes little time at any precision
-_pixels_seen: Counter[tuple[type, str]] = Counter()
+_pixels_seen: Counter[type] = Counter()
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Runtime:
     self_ensemble: bool = False
     """Average over the eight flips and turns, for models that were trained with them."""
     compiled: bool | None = None
-    """Whether to use kernels that must be compiled first. By default, once that has become worth its time."""
+    """Whether the job is long enough to compile kernels for. A large frame may get them in any case."""
     used: set[str] = field(default_factory=set, init=False)
     """The precisions that frames have been restored in."""
     _expected: int = field(default=0, init=False, repr=False)
@@ -39,7 +39,7 @@ class Runtime:
             raise unknown("precision", self.precision, choices)
 
     def expect(self, pixels: int) -> None:
-        """Say how large the job is. That then decides on compiling, in place of what the process has done so far."""
+        """Say how large the job is, so that a long one compiles at once."""
         self._expected = pixels
 
     def check(self, restorer: Restorer) -> None:
@@ -77,8 +77,8 @@ class Runtime:
         return [reduced, "fp32"] if reduced and reduced in restorer.safe_precisions else ["fp32"]
 
     def _network(self, restorer: Restorer, precision: str, prepared: Tensor) -> Callable[[Tensor], Tensor]:
-        _pixels_seen[kind := (type(restorer), prepared.device.type)] += prepared[:, 0].numel()
-        pixels = self._expected or _pixels_seen[kind]
+        _pixels_seen[type(restorer)] += prepared[:, 0].numel() * prepared.is_cuda
+        pixels = max(self._expected, _pixels_seen[type(restorer)] * prepared.is_cuda)
         compiled = restorer.worth_compiling(pixels) if self.compiled is None else self.compiled
         if (key := (restorer, precision, compiled)) not in self._networks:
             self._networks[key] = restorer.for_inference(DTYPES.get(precision, torch.float32), compiled=compiled)

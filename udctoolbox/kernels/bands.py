@@ -14,6 +14,7 @@ from numpy import ndarray
 from torch import Tensor
 
 from udctoolbox.kernels import strips
+from udctoolbox.kernels.choice import note_compiled
 from udctoolbox.kernels.folding import Affine, affine, fold, padded
 from udctoolbox.kernels.lanes import LANES, SUMS
 from udctoolbox.kernels.parts import LOWEST, RUN, Layer, aligned, pack
@@ -42,8 +43,8 @@ class BandedDWFormer:
         ]
 
     def __call__(self, frame: Tensor) -> Tensor:
-        _, channels, height, width = frame.shape
-        if channels != self.stem.weight.shape[3] or height % 4 or width % 4 or min(height, width) < 12:
+        count, channels, height, width = frame.shape
+        if (count, channels) != (1, self.stem.weight.shape[3]) or height % 4 or width % 4 or min(height, width) < 12:
             raise ValueError(f"DWFormer cannot take a frame of {tuple(frame.shape)}.")  # kernels check no bounds
         columns = _whole(width, 4 * LANES) // LANES
         with _Crew(torch.get_num_threads()) as crew:
@@ -62,6 +63,7 @@ class BandedDWFormer:
             spare = spare if spare.shape[2] >= self.head.bias.size else _features(height, columns, self.head.bias.size)
             crew.convolve(spare[_BODY], _mirror(z, width), self.head)
         del z
+        note_compiled()
         change = torch.from_numpy(spare[_BODY][:, :, :channels]).permute(0, 3, 1, 2).flatten(1, 2)
         return frame + change[None, :, :width].permute(0, 3, 1, 2)
 
@@ -177,6 +179,7 @@ def _cut(image: Tensor, columns: int) -> ndarray:
 def _mirror(features: ndarray, width: int) -> ndarray:
     """The map with the border that a 3x3 convolution reads."""
     features[0], features[-1] = features[2], features[-3]
+    # Reversed, the array has the strided type that `extend` is compiled for already.
     strips.extend(features[::-1], features.shape[1] - 4, width)
     return features[:, 1:-1]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from numpy import ndarray
 
+from udctoolbox.kernels.jit import kernel, part
 from udctoolbox.kernels.lanes import (
     SUMS,
     across,
@@ -33,10 +34,8 @@ from udctoolbox.kernels.parts import (
     copy_pixel,
     exp,
     five_taps,
-    kernel,
     linear,
     mirrored,
-    part,
     pool_row,
 )
 
@@ -50,10 +49,14 @@ def _add_to(totals: Any, at: int, values: Any, factors: Any) -> None:
 
 
 @part
-def _keep(chunk: Any, pixel: int, at: int, values: Any) -> None:
+def _paired(chunk: Any) -> bool:
     """A chunk is (channels, CHUNK + 1), or half as long with two pixels to a pair. The odd length suits the cache."""
-    paired = chunk.shape[1] <= CHUNK
-    put_half(chunk[:, pixel >> paired], at, values, pixel & 1)
+    return chunk.shape[1] <= CHUNK
+
+
+@part
+def _keep(chunk: Any, pixel: int, at: int, values: Any) -> None:
+    put_half(chunk[:, pixel // 2 if _paired(chunk) else pixel], at, values, pixel & 1)
 
 
 @kernel
@@ -63,7 +66,7 @@ def _outer(totals: ndarray, first: ndarray, second: ndarray, count: int) -> None
     for row in range(len(rows) // RUN):
         for column in range(len(columns) // 3):
             left = middle = right = repeat(0.0, RUN)
-            for pixel in range(count if first.shape[1] > CHUNK else (count + 1) // 2):
+            for pixel in range((count + 1) // 2 if _paired(rows) else count):
                 values, factors = take(rows[:, pixel], row * RUN, RUN), take(columns[:, pixel], 3 * column, 3)
                 left, middle = add_product(left, values, factors[0]), add_product(middle, values, factors[1])
                 right = add_product(right, values, factors[2])

@@ -6,13 +6,12 @@ channels share an element, as do their weights.
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy import ndarray
 
+from udctoolbox.kernels.jit import part
 from udctoolbox.kernels.lanes import SUMS, add, add_product, maximum, multiply, prefetch, put, spread, subtract, take
 
 RUN = SUMS // 3
@@ -27,18 +26,6 @@ class Layer(NamedTuple):
     """(groups of outputs, inputs, SUMS); in ``convolve``, with the kernel's rows and columns after the groups."""
     bias: ndarray
     """(groups, SUMS)"""
-
-
-_OPTIONS: dict[str, Any] = dict(_nrt=False, no_cfunc_wrapper=True, error_model="numpy")  # none allocates or raises
-_INLINE: dict[str, Any] = dict(forceinline=True, no_cpython_wrapper=True)
-part = njit(**_OPTIONS, **_INLINE)
-
-
-def kernel(function: Callable[..., None]) -> Any:
-    compiled = njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # there may be no folder to write to
-        compiled.enable_caching()
-    return compiled
 
 
 @part

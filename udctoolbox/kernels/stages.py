@@ -62,16 +62,18 @@ class _Normalised:
 
     def __init__(self, layout: Layout, norm: Any, layer: Any, features: ndarray) -> None:
         self.layout, self.norm, self.plain, self.live = layout, norm, layer, norm.training
-        self.mean, variance = _vector(norm.running_mean), _vector(norm.running_var)
         if self.live:
             sums, count = layout.sums(2, layout.channels, LANES), layout.pixels * LANES
             layout.run(crops.moments, [sums], features)
             mean, square = sums.sum((0, 3), np.float64) / count
             own_variance = np.maximum(square - mean**2, 0)
-            self.mean += norm.momentum * (mean - self.mean)
-            variance += norm.momentum * (own_variance * (count / (count - 1)) - variance)
             norm.num_batches_tracked.add_(1)
+            momentum = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
+            for running, value in ((norm.running_mean, mean), (norm.running_var, own_variance * count / (count - 1))):
+                running.lerp_(torch.from_numpy(value).float(), momentum)
             self.mean, variance = mean.astype(np.float32), own_variance.astype(np.float32)
+        else:
+            self.mean, variance = _vector(norm.running_mean), _vector(norm.running_var)
         self.inverse = (variance + norm.eps) ** -0.5
         self.scale = _vector(norm.weight) * self.inverse
         self.shift = _vector(norm.bias) - self.mean * self.scale

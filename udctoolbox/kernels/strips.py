@@ -4,11 +4,11 @@ A frame is cut into ``LANES`` strips side by side, one for each SIMD lane. A fea
 channels, LANES), so a pixel's neighbours are in its own lane, and no lane is idle whatever the number of channels.
 """
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from udctoolbox.kernels.jit import kernel, part
 from udctoolbox.kernels.lanes import (
     LANES,
     SUMS,
@@ -29,10 +29,8 @@ from udctoolbox.kernels.parts import (
     add_mlp,
     copy_pixel,
     five_taps,
-    kernel,
     linear,
     mirrored,
-    part,
     pool_row,
 )
 
@@ -51,11 +49,6 @@ class Scratch(NamedTuple):
     """The inside of the MLP."""
 
 
-def is_on_disk() -> bool:
-    """Whether an earlier process has left the compiled kernels in Numba's cache."""
-    return bool(folder := spatial.stats.cache_path) and any(Path(folder).glob("strips.spatial-*.nbi"))
-
-
 @kernel
 def extend(rows: ndarray, columns: int, width: int) -> None:
     """Fill two more columns at either side of each strip: from its neighbour, or by mirroring at the frame's edge."""
@@ -69,7 +62,9 @@ def extend(rows: ndarray, columns: int, width: int) -> None:
             source = mirrored(outside, width)
             for lane in range(LANES):
                 column = outside - lane * columns + 2
-                for channel in range(channels * (0 <= column < columns + 4)):
+                if not 0 <= column < columns + 4:
+                    continue
+                for channel in range(channels):
                     rows[row, column, channel, lane] = rows[row, source % columns + 2, channel, source // columns]
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from udctoolbox.blocks.depthwise import MirroredDepthwise
 from udctoolbox.blocks.layers import ChannelNorm, WindowAttention, start_near_zero
+from udctoolbox.kernels.choice import REPAYS_COMPILING, use_kernels
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
 
@@ -18,8 +19,6 @@ Mixer = Literal["depthwise", "swin"]
 Norm = Literal["batch", "layer"]
 PerStage = tuple[int, int, int, int, int]
 _LARGE_FRAME = 2_500_000
-# Pixels on a CPU: a frame too small to gain from the kernels, and jobs that repay loading and compiling them.
-_TINY_FRAME, _WORTH_LOADING, _WORTH_COMPILING = 10_000, 120_000, 500_000
 
 
 class SE(nn.Module):
@@ -189,7 +188,7 @@ class DWFormer(Restorer):
             return BandedDWFormer(self, bf16=dtype == torch.bfloat16)
 
         def run(frame: Tensor) -> Tensor:
-            if frame[0, 0].numel() >= (_TINY_FRAME if compiled else _WORTH_COMPILING):
+            if use_kernels(frame[0, 0].numel(), long_job=compiled, bf16=dtype == torch.bfloat16):
                 return banded()(frame)
             with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
                 return self(frame)
@@ -197,11 +196,8 @@ class DWFormer(Restorer):
         return run
 
     def worth_compiling(self, pixels: int) -> bool:
-        if not (self.has_kernels and self.device.type == "cpu" and pixels >= _WORTH_LOADING):
-            return super().worth_compiling(pixels)
-        from udctoolbox.kernels.strips import is_on_disk
-
-        return pixels >= _WORTH_COMPILING or is_on_disk()
+        on_cpu = self.has_kernels and self.device.type == "cpu"
+        return pixels >= REPAYS_COMPILING if on_cpu else super().worth_compiling(pixels)
 
     def speed_up_training(self, *, compiled: bool) -> None:
         self.in_lanes = compiled and self.has_kernels and self.device.type == "cpu"

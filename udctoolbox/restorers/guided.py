@@ -73,7 +73,7 @@ class Guided(CameraRestorer):
     def forward(self, prepared: Tensor) -> Tensor:
         smooth = prepared[:, : self.channels].float()
         first = (torch.arange(prepared.shape[1], device=prepared.device) < self.channels).float()[:, None, None]
-        inputs = torch.addcmul(-first, prepared, 8 - 4 * first)  # 4 smooth - 1, and 8 times the differences
+        inputs = torch.addcmul(-first, prepared, 8 - 4 * first)  # in one pass: 4 smooth - 1, and 8 times the rest
         features = self.encoders[0](
             self.stem(F.pixel_unshuffle(inputs, 2).contiguous(memory_format=torch.channels_last))
         )

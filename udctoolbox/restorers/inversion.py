@@ -133,7 +133,8 @@ def deblur(optics: FittedOptics, sharp: Tensor, noise: Tensor, penalties: Sequen
         power = (weighted_a * a).addcmul_(weighted_b, b)
         estimates = []
         for penalty in penalties:
-            inverse, shared = (power + (penalty * roughness + 1e-6)).reciprocal_(), roughness * (penalty * _GREY / optics.channels)
+            inverse = (power + (penalty * roughness + 1e-6)).reciprocal_()
+            shared = roughness * (penalty * _GREY / optics.channels)
             coupling = inverse * (shared / (1 - shared * inverse.sum(-3, keepdim=True)))
             parts = [part * inverse for part in matched]
             estimates.append([part.addcmul_(coupling, part.sum(-3, keepdim=True)) for part in parts])

@@ -17,7 +17,7 @@ from udctoolbox.console import note
 from udctoolbox.data.pairs import dataset_fingerprint
 from udctoolbox.devices import seeded
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.evaluation.memo import model_stamp
+from udctoolbox.evaluation.stamps import model_stamp
 from udctoolbox.files import PathLike
 from udctoolbox.generators.simulation import DEFAULT_SIZE, Simulation
 from udctoolbox.registry import GENERATORS, check_arguments

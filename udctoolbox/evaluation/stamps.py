@@ -1,53 +1,17 @@
-"""Remembering scores, costs and pictures, under keys that change whenever anything behind them does."""
+"""Keys for remembered scores, costs and pictures, which change whenever anything behind them does."""
 
 import hashlib
 import inspect
-import json
 from contextlib import suppress
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from safetensors.torch import save as serialise
 
 from udctoolbox.component import Model
 from udctoolbox.data.pairs import Source
 from udctoolbox.errors import InputError
-from udctoolbox.files import atomic_path, cache_dir
-
-
-class Memo:
-    """Small files in the cache folder. One that is missing, damaged or cannot be written only costs time."""
-
-    def __init__(self, enabled: bool = True) -> None:
-        self.enabled, self.folder, self.release = enabled, cache_dir("leaderboard"), version("udctoolbox")
-
-    def _path(self, key: object) -> Path:
-        name = digest(self.release, key)
-        return self.folder / name[:2] / name
-
-    def read(self, key: object) -> bytes | None:
-        with suppress(OSError):
-            return self._path(key).read_bytes() if self.enabled else None
-        return None
-
-    def write(self, key: object, content: bytes) -> None:
-        if self.enabled:
-            with suppress(OSError, InputError), atomic_path(self._path(key)) as partial:
-                partial.write_bytes(content)
-
-    def get(self, key: object) -> dict[str, Any]:
-        with suppress(ValueError):
-            return dict(json.loads(self.read(key) or "{}"))
-        return {}
-
-    def put(self, key: object, record: dict[str, Any]) -> None:
-        self.write(key, json.dumps(record).encode())
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
+from udctoolbox.memo import digest
 
 
 def file_stamp(path: Path) -> tuple[object, ...]:
