@@ -77,6 +77,7 @@ def main() -> None:
             for arguments in (make, f"synthesize sgm_toled -o many --count {count} --size 256 256"):
                 run(arguments, folder)
             run(f"synthesize camera-toled -o frames --count {count}", folder)
+            run("bench dwformer-toled --size 512 512 --precision fp32", folder)  # kernels compile once, not per job
             for name, job in jobs.items():
                 rows[name] += run(job.format(**scale), folder)
                 print(*rows[name], file=sys.stderr)

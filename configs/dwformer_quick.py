@@ -2,6 +2,7 @@
 
 _base_ = "dwformer_toled.py"
 data = dict(display=None)
+simulate = dict(refresh=100)  # with --generator: its steps are short, and crop little of a frame
 optimizer = dict(lr=2e-3)
 schedule = dict(warmup=0.05, frozen_bn=0.2)
 clip_grad_norm = 1.0

@@ -54,6 +54,7 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
     exclude, output = [options.without] * bool(options.without), options.out / f"{kind}-{suffix}.safetensors"
     guided, camera = (options.out / f"{name}-{suffix}.safetensors" for name in ("guided", "camera"))
     shared: dict[str, Any] = dict(steps=steps, work_dir=work_dir, overrides={"deterministic": False})
+    shared["overrides"] |= {} if kind == "dwformer" else {"simulate.refresh": 50}
     shared["overrides"] |= parse_overrides(options.set)
     if kind == "guided":
         done = udctoolbox.adapt(

@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 import udctoolbox
 from udctoolbox import InputError
-from udctoolbox.config import dump_config
+from udctoolbox.config import dump_config, load_config
 
 EXTRAS = dict(
     ema_decay=0.9,
@@ -134,3 +134,12 @@ def test_compiled_kernels_resume_bit_for_bit(tiny_config):
     udctoolbox.train(config, work_dir="parts", resume=True)
     udctoolbox.train(config | dict(compile=False), work_dir="plain")
     assert same_weights("whole", "parts") and not same_weights("whole", "plain")
+
+
+def test_a_run_keeps_its_refresh_when_a_release_retunes_its_config(tiny_config):
+    udctoolbox.train(tiny_config | dict(simulate=dict(refresh=50)), steps=2, overrides={"stop_after": 1})
+    retuned = tiny_config | dict(simulate=dict(refresh=100))
+    with pytest.raises(InputError, match=r"simulate\.refresh=50, not 7"):
+        udctoolbox.train(retuned, resume=True, overrides={"simulate.refresh": 7})
+    run = udctoolbox.train(retuned, resume=True)
+    assert run.result and load_config(run.work_dir / "config.py")["simulate"]["refresh"] == 50

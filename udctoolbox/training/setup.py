@@ -30,6 +30,8 @@ from udctoolbox.training.workdir import Recipe, WorkDir, map_sources
 from udctoolbox.zoo.loading import load
 
 # These do not change what the steps taken so far were, so a resumed run may set them anew.
+_RETUNED = {"simulate.refresh"}
+"""Keys that differ between releases of a bundled config. A resumed run keeps its own values."""
 _FREE_ON_RESUME = (
     *("steps", "minutes", "micro_batch", "validations", "checkpoint_minutes", "stop_after", "vis_backends"),
     *("data.train", "data.val", "simulate.photos", "custom_imports", "licence", "description"),
@@ -195,7 +197,7 @@ def resume(config: PathLike | Config, overrides: dict[str, Any], demo: bool, wor
         raise InputError(f"The run in {folder.path} is not a demo. Drop --demo.")
     stored = dict(leaves(recipe.config))
     wanted = dict(leaves(resolve(config, recipe.overrides | overrides, recipe.demo)))
-    for key in sorted(stored.keys() | wanted.keys()):
+    for key in sorted((stored.keys() | wanted.keys()) - (_RETUNED - dict(leaves(overrides)).keys())):
         ignored = key in _FREE_ON_RESUME or key.endswith(".load") or re.search(r"(^|\.)demo(_data)?\.", key)
         if not ignored and stored.get(key) != wanted.get(key):
             raise InputError(
