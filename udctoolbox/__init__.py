@@ -28,16 +28,20 @@ if TYPE_CHECKING:
     from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.zoo.loading import load as load
 
-# torch reads these when it starts. Huge pages spare a frame's tensors thousands of page faults, and threads that spin
-# for long while they wait slow everything down tenfold as soon as another program shares the cores.
-os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+def _keep_freed_memory() -> bool:
+    """glibc gives blocks over 32 MB back to the system, which must clear them again: a fifth of a frame's time."""
+    if sys.platform != "linux" or os.environ.keys() & {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"}:
+        return False
+    mallopt, largest_block, most_spare = getattr(ctypes.CDLL(None), "mallopt", None), -3, -1
+    return bool(mallopt and mallopt(largest_block, 512 << 20) and mallopt(most_spare, 1 << 30))
+
+
+# torch reads these when it starts. Huge pages make fresh memory cheaper, but their alignment fragments kept memory.
+if not _keep_freed_memory():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+# Threads that spin for long while they wait slow everything down tenfold as soon as another program shares the cores.
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-# glibc hands blocks over 32 MB back to the system, which must clear them again for the next layer: a fifth of a frame's
-# time. Here it keeps those up to 128 MB (M_MMAP_THRESHOLD), while at most 512 MB are spare (M_TRIM_THRESHOLD).
-if sys.platform == "linux" and not os.environ.keys() & {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"}:
-    _mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
-    if _mallopt and _mallopt(-3, 128 << 20):  # if that is refused, the second alone would do harm
-        _mallopt(-1, 512 << 20)
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {
