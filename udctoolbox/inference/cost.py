@@ -25,7 +25,7 @@ from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike
 
 MACS_SIZE = 256
-_SECONDS = 2.0  # frames are timed for this long, and at least once
+_SECONDS = 3.0  # frames are timed for this long, and at least once
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ def measure(
         frame = torch.rand(1, *size, restorer.channels).permute(0, 3, 1, 2).to(restorer.device)
     with _peak_memory(restorer.device) as peak:
         times = [_timed(runtime, restorer, frame)]
-        if times[0] < 5 * _SECONDS or frame.is_cuda:  # a quick first run is mostly compiling and warming up
+        if times[0] < 3 * _SECONDS or frame.is_cuda:  # a quick first run is mostly compiling and warming up
             times = [_timed(runtime, restorer, frame)]
         while sum(times) < _SECONDS and len(times) < 30:
             times.append(_timed(runtime, restorer, frame))

@@ -88,10 +88,15 @@ class SimulatedFrames:
             clean = self.scenes.pop(index).result() if index in self.scenes else self.simulation.scene(index)
             clean = clean.to(self.simulation.generator.device)
             prepared = _whole_frame(self.prepare, self.simulation.degrade(index, clean)[None])[0]
-            self.frames[index] = prepared.half(), clean.half()
+            self.frames[index] = _for_cropping(prepared), _for_cropping(clean)
         degraded, clean = self.frames[index]
         rows, columns = window(*clean.shape[1:])
         return degraded[:, rows, columns], clean[:, rows, columns]
+
+
+def _for_cropping(frame: Tensor) -> Tensor:
+    """Half the size, and channels-last as batches are, so that a crop is copied in whole rows."""
+    return frame[None].to(torch.float16, memory_format=torch.channels_last)[0]
 
 
 def _whole_frame(prepare: Prepare, frame: Tensor) -> Tensor:
