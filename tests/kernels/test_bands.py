@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -6,7 +7,13 @@ from udctoolbox.blocks.depthwise import MirroredDepthwise
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.kernels import bands, choice
 from udctoolbox.kernels.bands import BandedDWFormer
+from udctoolbox.kernels.parts import aligned
 from udctoolbox.restorers.dwformer import DWFormer
+
+
+def poisoned(*shape, make=np.zeros):
+    """Memory that is not cleared holds NaN, which would show if it were read."""
+    return aligned(*shape) + (0 if make is np.zeros else np.nan)
 
 
 def assert_same(model, frame):
@@ -20,6 +27,7 @@ def assert_same(model, frame):
 @torch.no_grad()
 def test_bands_equal_the_whole_frame(lively_dwformer, monkeypatch, size):
     monkeypatch.setattr(bands, "BAND_ROWS", 6)
+    monkeypatch.setattr(bands, "aligned", poisoned)
     frame = torch.rand(1, 3, *size)
     frame[:, :, size[0] // 2 :] *= 0.05  # bands or strips that used their own statistics would disagree
     frame[..., size[1] // 2 :] *= 0.3

@@ -70,7 +70,7 @@ class BandedDWFormer:
     def _stage(self, crew: "_Crew", index: int, z: ndarray, width: int, spare: ndarray | None = None) -> None:
         blocks, z = self.stages[index], z[_BODY]
         shape = (*z.shape[:2], blocks[0].mix.weight.shape[1], LANES)
-        memory = aligned(*shape) if spare is None else spare.reshape(-1)[: np.prod(shape)].reshape(shape)
+        memory = aligned(*shape, make=np.empty) if spare is None else spare.reshape(-1)[: np.prod(shape)].reshape(shape)
         hidden = memory.view(blocks[0].mix.weight.dtype)
         scratches = [blocks[0].scratch(z.shape[1]) for _ in range(min(crew.count, len(_bands(len(z)))))]
         positions = np.arange(z.shape[1] * LANES).reshape(LANES, -1).T
@@ -80,7 +80,7 @@ class BandedDWFormer:
 
     def _join(self, crew: "_Crew", level: int, coarse: ndarray, skip: ndarray, width: int) -> ndarray:
         """Once ``skip`` has been read, the enlarged map overwrites it."""
-        z = aligned(*skip.shape)
+        z = aligned(*skip.shape, make=np.empty)
         crew.convolve(z[_BODY], _mirror(skip, width), self.fuse[level][1])
         for phase, layer in enumerate(self.up[level]):
             crew.convolve(skip[_BODY][phase // 2 :: 2, phase % 2 :: 2], coarse[_BODY], layer)
@@ -165,7 +165,7 @@ def _bands(height: int) -> list[slice]:
 
 
 def _features(height: int, columns: int, channels: int) -> ndarray:
-    return aligned(height + 2, columns + 4, channels, LANES)
+    return aligned(height + 2, columns + 4, channels, LANES, make=np.empty)
 
 
 def _cut(image: Tensor, columns: int) -> ndarray:
