@@ -20,8 +20,12 @@ TUNING = {
 WEIGHT_PROGRAMS = 528
 
 
+def padded_side(channels: int) -> int:
+    return max(32, 1 << (channels - 1).bit_length())
+
+
 def padded_sides(channels: int, wide: int) -> tuple[int, int]:
-    side = max(32, 1 << (channels - 1).bit_length())
+    side = padded_side(channels)
     return side, TUNING[side]["CHUNK"] * math.ceil(wide / TUNING[side]["CHUNK"])
 
 
