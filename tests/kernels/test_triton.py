@@ -23,11 +23,10 @@ LARGE = [(3, 150, 131, channels) for channels in (24, 48, 96) if DEVICE == "cuda
 def exact_and_small(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     if DEVICE == "cpu":  # the interpreter runs one program at a time
-        for tunings in (linear.FORWARD, linear.BACKWARD, pooling.TUNING):
+        for tunings in (linear.FORWARD, linear.BACKWARD, pooling.TUNING, mlp.WEIGHT_GRADIENTS):
             for tuning in tunings.values():
                 monkeypatch.setitem(tuning, "PROGRAMS", 4)
                 monkeypatch.setitem(tuning, "PIXELS", 32)
-        monkeypatch.setattr(mlp, "WEIGHT_PROGRAMS", 2)
     monkeypatch.setattr(triton.knobs.language, "fp32_default", "ieee")
 
 

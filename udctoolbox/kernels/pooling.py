@@ -16,7 +16,11 @@ from udctoolbox.kernels.linear import launch
 from udctoolbox.kernels.mlp import pixel_block
 
 # By the padded number of channels.
-TUNING = {side: dict(PROGRAMS=512, PIXELS=4096 // side, num_warps=4) for side in (32, 64, 128)}
+TUNING = {
+    32: dict(PROGRAMS=512, PIXELS=128, num_warps=4),
+    64: dict(PROGRAMS=512, PIXELS=64, num_warps=4),
+    128: dict(PROGRAMS=512, PIXELS=32, num_warps=4),
+}
 
 
 @triton.jit
