@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from udctoolbox.kernels.folding import padded
+from udctoolbox.kernels.folding import after_norm, padded
 from udctoolbox.kernels.linear import linear
 from udctoolbox.kernels.mlp import padded_sides, residual_mlp
 from udctoolbox.kernels.pooling import depthwise_and_mean
 
 
 def _normalised(norm: Any, layer: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
-    """The weight and bias with which ``layer`` does BatchNorm's work too, so that no normalised copy is made."""
+    """The matrix and bias with which ``layer`` does the work of ``norm`` on these pixels too."""
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
         mean = pixels.float().mean(0)
@@ -24,8 +24,8 @@ def _normalised(norm: Any, layer: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
             norm.num_batches_tracked.add_(1)
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * (len(pixels) / (len(pixels) - 1)), norm.momentum)
-    weight, scale = layer.weight.flatten(1), norm.weight * (variance + norm.eps).rsqrt()
-    return weight * scale, layer.bias + (weight * (norm.bias - mean * scale)).sum(1)
+    weight, bias = after_norm(layer, norm, mean, variance)
+    return weight.flatten(1), bias
 
 
 def block_forward(block: Any, z: Tensor) -> Tensor:
