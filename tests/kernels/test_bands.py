@@ -23,7 +23,8 @@ def assert_same(model, frame):
 
 
 # Widths that end in the first strips, one or two columns before a strip's end, with the last strip, and just after it.
-@pytest.mark.parametrize("size", [(12, 12), (36, 20), (68, 124), (16, 128), (40, 132), (12, 380), (20, 644)])
+# At a quarter of the height, the last band has from one to five rows.
+@pytest.mark.parametrize("size", [(12, 12), (28, 20), (68, 124), (32, 128), (40, 132), (12, 380), (20, 644)])
 @torch.no_grad()
 def test_bands_equal_the_whole_frame(lively_dwformer, monkeypatch, size):
     monkeypatch.setattr(bands, "BAND_ROWS", 6)
@@ -48,15 +49,23 @@ def test_a_softmax_that_one_pixel_wins(lively_dwformer):
     torch.testing.assert_close(BandedDWFormer(lively_dwformer, False)(frame), lively_dwformer(frame), atol=2e-3, rtol=0)
 
 
+def test_rounding_a_kernel_keeps_its_sum_to_within_one_tap():
+    weight = torch.rand(200, 1, 5, 5) / 2 + 0.4
+    rounded = bands._rounded(weight)
+    assert torch.equal(rounded, rounded.bfloat16().float())
+    assert (rounded - weight).abs().max() <= 2**-8 and (rounded - weight).sum((2, 3)).abs().max() <= 2**-9 + 1e-6
+
+
+@pytest.mark.parametrize("bf16", [False, True])
 @torch.no_grad()
-def test_threads_do_not_change_the_result_and_nan_is_not_hidden(lively_dwformer, monkeypatch):
-    frame, network, results = torch.rand(1, 3, 200, 60), BandedDWFormer(lively_dwformer, False), []
+def test_threads_do_not_change_the_result_and_nan_is_not_hidden(lively_dwformer, monkeypatch, bf16):
+    frame, network, results = torch.rand(1, 3, 260, 60), BandedDWFormer(lively_dwformer, bf16), []
     for count in (1, 5):
         monkeypatch.setattr(torch, "get_num_threads", lambda count=count: count)
         results.append(network(frame))
     assert torch.equal(*results)
     lively_dwformer.stages[2][0].mlp[0].bias[0] = torch.nan
-    assert BandedDWFormer(lively_dwformer, False)(frame).isnan().all()
+    assert BandedDWFormer(lively_dwformer, bf16)(frame).isnan().all()
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 16, 16), (1, 2, 16, 16), (1, 3, 18, 16), (1, 3, 16, 8)])

@@ -17,8 +17,8 @@ from udctoolbox.kernels import strips
 from udctoolbox.kernels.choice import note_compiled
 from udctoolbox.kernels.folding import Affine, affine, fold, padded
 from udctoolbox.kernels.lanes import LANES, SUMS
-from udctoolbox.kernels.parts import LOWEST, RUN, Layer, aligned, pack
-from udctoolbox.kernels.strips import Scratch
+from udctoolbox.kernels.parts import LOWEST, RUN, Layer, aligned, pack, paired
+from udctoolbox.kernels.strips import RING, Head, Scratch, Stage, Tail
 
 BAND_ROWS = 32
 _BODY = np.s_[1:-1, 2:-2]
@@ -26,7 +26,10 @@ _BODY = np.s_[1:-1, 2:-2]
 
 
 class BandedDWFormer:
-    """A DWFormer's ``forward`` for one frame. With ``bf16``, the blocks' matrix products take that, and sum in fp32."""
+    """A DWFormer's ``forward`` for one frame.
+
+    With ``bf16``, the convolutions of the blocks and of ``fuse`` take that, and sum in fp32.
+    """
 
     def __init__(self, model: Any, bf16: bool) -> None:
         self.stages = [[_Block(block, bf16) for block in stage] for stage in model.stages]
@@ -38,7 +41,7 @@ class BandedDWFormer:
             for weight, bias in (affine(layers[0]) for layers in model.up)
         ]
         self.fuse = [
-            [_spatial_layer(Affine(half, bias / 2)) for half in weight.chunk(2, 1)]
+            [_spatial_layer(Affine(half, bias / 2), bf16) for half in weight.chunk(2, 1)]
             for weight, bias in (affine(layers[0]) for layers in model.fuse)
         ]
 
@@ -68,15 +71,33 @@ class BandedDWFormer:
         return frame + change[None, :, :width].permute(0, 3, 1, 2)
 
     def _stage(self, crew: "_Crew", index: int, z: ndarray, width: int, spare: ndarray | None = None) -> None:
+        """Eq. 9 for each block, in place."""
         blocks, z = self.stages[index], z[_BODY]
-        shape = (*z.shape[:2], blocks[0].mix.weight.shape[1], LANES)
+        mix, tail = blocks[0].head.mix, blocks[0].tail
+        shape = (*z.shape[:2], mix.weight.shape[1], LANES)
         memory = aligned(*shape, make=np.empty) if spare is None else spare.reshape(-1)[: np.prod(shape)].reshape(shape)
-        hidden = memory.view(blocks[0].mix.weight.dtype)
-        scratches = [blocks[0].scratch(z.shape[1]) for _ in range(min(crew.count, len(_bands(len(z)))))]
         positions = np.arange(z.shape[1] * LANES).reshape(LANES, -1).T
         barred = np.ascontiguousarray(np.where(positions < width, 0, LOWEST), np.float32)
+        stage = Stage(z, memory.view(mix.weight.dtype), np.zeros(len(z), bool), width, barred)
+        scratches = [blocks[0].scratch(z.shape[1]) for _ in range(min(crew.count, len(_bands(len(z)))))]
+        pooled = np.empty((len(_bands(len(z))), z.shape[2] + 2, LANES), np.float32)
+
+        def begin(thread: int, rows: slice) -> None:
+            totals = pooled[rows.start // BAND_ROWS]
+            totals[:-1], totals[-1] = 0, LOWEST
+            strips.spatial(stage, rows.start, rows.stop, totals, tail, block.head, scratches[thread])
+
+        def finish_ends(thread: int, rows: slice) -> None:
+            for top in (rows.start, rows.stop - 2):
+                strips.pointwise(stage, top, top + 2, tail, scratches[thread])
+
+        def finish(thread: int, rows: slice) -> None:
+            strips.pointwise(stage, rows.start, rows.stop, tail, scratches[thread])
+
         for block in blocks:
-            block.apply(crew, z, hidden, width, barred, scratches)
+            crew.share(len(z), begin)
+            tail, stage.pending[:] = block.gated(pooled), True
+            crew.share(len(z), finish if block is blocks[-1] else finish_ends)
 
     def _join(self, crew: "_Crew", level: int, coarse: ndarray, skip: ndarray, width: int) -> ndarray:
         """Once ``skip`` has been read, the enlarged map overwrites it."""
@@ -108,7 +129,11 @@ class _Crew(ThreadPoolExecutor):
 
     def convolve(self, output: ndarray, source: ndarray, layer: Layer, stride: int = 1, finish: bool = False) -> None:
         def work(thread: int, rows: slice) -> None:
-            strips.convolve(output[rows], source[stride * rows.start :], layer, stride, finish)
+            band = source[stride * rows.start : stride * (rows.stop - 1) + layer.weight.shape[1]]
+            if layer.weight.dtype != band.dtype:
+                full, band = band, aligned(*band.shape[:2], band.shape[2] // 2, LANES, make=np.empty).view(np.int32)
+                strips.convert(band, full)
+            strips.convolve(output[rows], band, layer, stride, finish)
 
         self.share(len(output), work)
 
@@ -117,43 +142,29 @@ class _Block:
     def __init__(self, plain: Any, bf16: bool) -> None:
         self.folded = block = fold(plain)
         self.bf16 = bf16
-        self.mix = _linear(block.mix, bf16, plain.norm1.running_mean)
-        self.expand = _linear(block.expand, bf16, plain.norm2.running_mean)
-        self.contract = _linear(block.contract, bf16)
-        channels, (weight, bias) = self.mix.bias.size, block.depthwise
-        self.depthwise = Layer(padded(weight[:, 0], channels, 5, 5).numpy(), padded(bias, channels).numpy())
-        self.score = padded(block.score, channels).numpy()
+        mix = _linear(block.mix, bf16, plain.norm1.running_mean)
+        self.head = Head(mix, _depthwise_layer(block.depthwise, bf16), padded(block.score, mix.bias.size).numpy())
+        expand = _linear(block.expand, bf16, plain.norm2.running_mean)
+        self.tail = Tail(_linear(block.project, bf16), expand, _linear(block.contract, bf16))
 
     def scratch(self, columns: int) -> Scratch:
-        channels, runs, dtype = len(self.score), _whole(columns, RUN), self.mix.weight.dtype
+        channels, runs, mix = len(self.head.score), _whole(columns, RUN), self.head.mix.weight
+        # A channel's columns are adjacent, and odd in number so that channels do not evict each other.
+        ring = aligned(RING // 2 if self.bf16 else RING, channels, (runs + 4) | 1, LANES)
         return Scratch(
-            # A channel's columns are adjacent, and odd in number so that channels do not evict each other.
-            aligned(5, channels, (runs + 4) | 1, LANES).transpose(0, 2, 1, 3),
-            aligned(channels, runs + 1, LANES).transpose(1, 0, 2)[:runs],
+            ring.view(mix.dtype).transpose(0, 2, 1, 3),
+            aligned(2, channels, runs + 1, LANES).transpose(0, 2, 1, 3)[:, :runs],
             aligned(columns, LANES),
-            aligned(self.mix.weight.shape[1], LANES).view(dtype),
-            aligned(self.contract.weight.shape[1], LANES).view(dtype),
+            aligned(mix.shape[1], LANES).view(mix.dtype),
+            aligned(self.tail.contract.weight.shape[1], LANES).view(mix.dtype),
         )
 
-    def apply(
-        self, crew: _Crew, z: ndarray, hidden: ndarray, width: int, barred: ndarray, scratches: list[Scratch]
-    ) -> None:
-        """Eq. 9, in place."""
-        pooled = np.zeros((len(_bands(len(z))), len(self.score) + 2, LANES), np.float32)
-        pooled[:, -1] = LOWEST
-
-        def spatial(thread: int, rows: slice) -> None:
-            layers, totals = (self.mix, self.depthwise, self.score), pooled[rows.start // BAND_ROWS]
-            strips.spatial(hidden[rows], totals, z, rows.start, width, barred, *layers, scratches[thread])
-
-        def pointwise(thread: int, rows: slice) -> None:
-            strips.pointwise(z[rows], hidden[rows], project, self.expand, self.contract, scratches[thread])
-
-        crew.share(len(z), spatial)
+    def gated(self, pooled: ndarray) -> Tail:
+        """The tail, once the attention has seen every band."""
         sums = (pooled[:, :-1] * np.exp(pooled[:, -1:] - pooled[:, -1].max())).sum((0, 2))
         gate = self.folded.excite(torch.from_numpy(sums[: len(self.folded.score)] / sums[-1])).detach()
-        project = _linear(Affine(self.folded.project.weight * gate[:, None, None], self.folded.project.bias), self.bf16)
-        crew.share(len(z), pointwise)
+        weight, bias = self.folded.project
+        return self.tail._replace(project=_linear(Affine(weight * gate[:, None, None], bias), self.bf16))
 
 
 def _whole(count: int, multiple: int = SUMS) -> int:
@@ -184,9 +195,28 @@ def _mirror(features: ndarray, width: int) -> ndarray:
     return features[:, 1:-1]
 
 
-def _spatial_layer(layer: Affine) -> Layer:
-    outputs, weight = _whole(len(layer.bias)), layer.weight.permute(0, 2, 3, 1)
-    return pack(padded(weight, outputs, *weight.shape[1:]).numpy(), padded(layer.bias, outputs).numpy())
+def _rounded(weight: Tensor) -> Tensor:
+    """Kernels (..., height, width) that bf16 holds. Each tap makes up for the last, which keeps a flat area's level."""
+    taps, error = [], torch.zeros(())
+    for tap in weight.flatten(-2).unbind(-1):
+        taps.append((tap + error).bfloat16().float())
+        error = tap + error - taps[-1]
+    return torch.stack(taps, -1).view(weight.shape)
+
+
+def _spatial_layer(layer: Affine, bf16: bool = False) -> Layer:
+    outputs, inputs, *sides = layer.weight.shape
+    weight = (_rounded(layer.weight) if bf16 else layer.weight).permute(0, 2, 3, 1)
+    weight = padded(weight, _whole(outputs), *sides, _whole(inputs) if bf16 else inputs)
+    return pack(weight.numpy(), padded(layer.bias, _whole(outputs)).numpy(), bf16)
+
+
+def _depthwise_layer(layer: Affine, bf16: bool) -> Layer:
+    """In bf16, three pairs of rows give two rows of output, each of which leaves out one of the six."""
+    channels = _whole(len(layer.bias))
+    taps = padded((_rounded(layer.weight) if bf16 else layer.weight)[:, 0], channels, 5, 5)
+    both = torch.stack([F.pad(taps, (0, 0, row, 1 - row)) if bf16 else taps for row in range(2)], 1).numpy()
+    return Layer(paired(both) if bf16 else both, padded(layer.bias, channels).numpy())
 
 
 def _linear(layer: Affine, bf16: bool, mean: Tensor | None = None) -> Layer:

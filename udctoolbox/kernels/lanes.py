@@ -169,6 +169,7 @@ def _operation(write: Callable[..., Any]) -> Any:
 
     def operation(typing: Any, a: Any, b: Any = None, c: Any = None) -> Any:
         kinds = [types.none if kind is None else kind for kind in (a, b, c)]
+        result = pairs if a == pairs else floats  # pairs can be moved between lanes
         count = max(kind.count if isinstance(kind, types.UniTuple) else 0 for kind in kinds)
 
         def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -180,7 +181,7 @@ def _operation(write: Callable[..., Any]) -> Any:
             results = [write(builder, *(_vector(builder, v) for v in each)) for each in zip(*operands, strict=True)]
             return cgutils.pack_array(builder, results) if count else results[0]
 
-        return (types.UniTuple(floats, count) if count else floats)(*kinds), build
+        return (types.UniTuple(result, count) if count else result)(*kinds), build
 
     return intrinsic(operation)
 

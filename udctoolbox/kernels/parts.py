@@ -115,7 +115,10 @@ def aligned(*shape: int, make: Callable[..., ndarray] = np.zeros) -> ndarray:
 def pack(weight: ndarray, bias: ndarray, bf16: bool = False) -> Layer:
     """A layer from a weight (outputs, ..., inputs) whose outputs, and for bf16 whose inputs, fill whole groups."""
     grouped = weight.reshape(-1, SUMS, *weight.shape[1:]).transpose(0, *range(2, weight.ndim + 1), 1).copy()
-    if bf16:
-        rounded = grouped.view(np.uint32) + (1 << 15)
-        grouped = (rounded[:, ::2] >> 16 | rounded[:, 1::2] & 0xFFFF0000).view(np.int32)
-    return Layer(grouped, bias.reshape(-1, SUMS))
+    return Layer(paired(grouped) if bf16 else grouped, bias.reshape(-1, SUMS))
+
+
+def paired(weight: ndarray) -> ndarray:
+    """Rounded to bfloat16, with neighbours along the last axis but one sharing an element."""
+    rounded = weight.view(np.uint32) + (1 << 15)
+    return (rounded[..., ::2, :] >> 16 | rounded[..., 1::2, :] & 0xFFFF0000).view(np.int32)

@@ -18,6 +18,7 @@ from udctoolbox.kernels.lanes import (
     lanes,
     maximum,
     put,
+    put_half,
     repeat,
     spread,
     take,
@@ -34,13 +35,46 @@ from udctoolbox.kernels.parts import (
     pool_row,
 )
 
+RING = 6
+"""The rows that the depth-wise layer reads to compute two."""
+
+
+class Stage(NamedTuple):
+    """What the blocks of a stage work on."""
+
+    z: ndarray
+    hidden: ndarray
+    """The input of the attention."""
+    pending: ndarray
+    """For each row, whether the last block's ``Tail`` has yet to be applied to it."""
+    width: int
+    barred: ndarray
+    """(columns, LANES), added to the scores to leave out what lies beyond the frame's ``width``."""
+
+
+class Head(NamedTuple):
+    """A block up to its attention."""
+
+    mix: Layer
+    depthwise: Layer
+    """Its weight is (channels, two output rows, rows of taps or pairs of them, 5)."""
+    score: ndarray
+
+
+class Tail(NamedTuple):
+    """The rest of a block. The attention's gate is in ``project``."""
+
+    project: Layer
+    expand: Layer
+    contract: Layer
+
 
 class Scratch(NamedTuple):
     """One thread's working memory."""
 
     ring: ndarray
-    """The last five rows of the depth-wise layer's input, with two more columns at either side."""
-    row: ndarray
+    """The depth-wise layer's input, with two more columns at either side. In bfloat16, two rows share an element."""
+    rows: ndarray
     """Its output, in whole runs."""
     scores: ndarray
     pixel: ndarray
@@ -69,6 +103,15 @@ def extend(rows: ndarray, columns: int, width: int) -> None:
 
 
 @kernel
+def convert(output: ndarray, features: ndarray) -> None:
+    """Copy a map into the precision of ``output``."""
+    target, source = lanes(output), lanes(features)
+    for row in range(len(source)):
+        for column in range(source.shape[1]):
+            copy_pixel(target[row, column], source[row, column])
+
+
+@kernel
 def convolve(output: ndarray, features: ndarray, layer: Layer, stride: int, finish: bool) -> None:
     """A convolution without padding. With ``finish``, it is added to ``output``, and a ReLU follows."""
     target, source = lanes(output), lanes(features)
@@ -86,60 +129,66 @@ def convolve(output: ndarray, features: ndarray, layer: Layer, stride: int, fini
                 put(result, group * SUMS, sums)
 
 
-@part
-def _depthwise(target: Any, ring: Any, top: int, layer: Layer) -> None:
-    """One row, with its ReLU. The weight is (channels, 5, 5)."""
-    for channel in range(len(layer.weight)):
-        for run in range(len(target) // RUN):
-            sums = repeat(layer.bias[channel], RUN)
-            for down in range(5):
-                sums = five_taps(sums, ring[(top + down) % 5, :, channel], run * RUN, layer.weight[channel, down])
-            put(target[:, channel], run * RUN, maximum(sums, 0.0))
-
-
 @kernel
-def spatial(
-    hidden: ndarray,
-    pooled: ndarray,
-    z: ndarray,
-    top: int,
-    width: int,
-    barred: ndarray,
-    mix: Layer,
-    depthwise: Layer,
-    score: ndarray,
-    scratch: Scratch,
-) -> None:
-    """A block up to its attention, for the band of ``z`` that starts at ``top`` and is as high as ``hidden``.
-
-    ``barred`` (columns, LANES) is added to the scores, to leave out what lies beyond the frame's ``width``.
-    """
-    source, target = lanes(z), lanes(hidden)
-    ring, row, copy = lanes(scratch.ring), lanes(scratch.row), lanes(scratch.pixel)
-    height, columns = source.shape[:2]
-    for line in range(len(target) + 4):
-        slot = line % 5
-        for column in range(columns):
-            pixel = source[mirrored(top + line - 2, height), column]
-            copy_pixel(copy, pixel)
-            for group in range(len(mix.weight)):
-                put(ring[slot, column + 2], group * SUMS, linear(mix, group, copy, pixel))
-        extend(scratch.ring[slot : slot + 1], columns, width)
-        if line >= 4:
-            _depthwise(row, ring, line - 4, depthwise)
-            pool_row(lanes(pooled), row, score, lanes(barred), lanes(scratch.scores))
-            for column in range(columns):
-                copy_pixel(target[line - 4, column], row[column])
-
-
-@kernel
-def pointwise(z: ndarray, hidden: ndarray, project: Layer, expand: Layer, contract: Layer, scratch: Scratch) -> None:
-    """The rest of a block, in place. The attention's gate is in ``project``."""
-    target, source, copy, wide = lanes(z), lanes(hidden), lanes(scratch.pixel), lanes(scratch.wide)
-    for row in range(len(target)):
+def pointwise(stage: Stage, top: int, bottom: int, tail: Tail, scratch: Scratch) -> None:
+    """Finish a block in place, on those of the rows that are pending."""
+    target, source, copy, wide = lanes(stage.z), lanes(stage.hidden), lanes(scratch.pixel), lanes(scratch.wide)
+    for row in range(top, min(bottom, len(target))):
+        if not stage.pending[row]:
+            continue
+        stage.pending[row] = False
         for column in range(target.shape[1]):
             pixel, mixed = target[row, column], source[row, column]
-            for group in range(len(project.weight)):
-                sums = add(linear(project, group, mixed, mixed), take(pixel, group * SUMS, SUMS))
+            for group in range(len(tail.project.weight)):
+                sums = add(linear(tail.project, group, mixed, mixed), take(pixel, group * SUMS, SUMS))
                 put(pixel, group * SUMS, sums)
-            add_mlp(pixel, pixel, copy, wide, expand, contract)
+            add_mlp(pixel, pixel, copy, wide, tail.expand, tail.contract)
+
+
+@part
+def _slot(ring: Any, line: int) -> int:
+    return line % RING * len(ring) // RING
+
+
+@part
+def _depthwise(target: Any, ring: Any, top: int, layer: Layer) -> None:
+    """Two rows, with their ReLU."""
+    step = RING // len(ring)
+    for channel in range(len(layer.weight)):
+        taps, lines = layer.weight[channel], ring[:, :, channel]
+        for run in range(target.shape[1] // RUN):
+            upper = lower = repeat(layer.bias[channel], RUN)
+            for down in range(taps.shape[1]):
+                upper = five_taps(upper, lines[_slot(ring, top + down * step)], run * RUN, taps[0, down])
+                lower = five_taps(lower, lines[_slot(ring, top + down * step + 1)], run * RUN, taps[1, down])
+            put(target[0, :, channel], run * RUN, maximum(upper, 0.0))
+            put(target[1, :, channel], run * RUN, maximum(lower, 0.0))
+
+
+@kernel
+def spatial(stage: Stage, top: int, bottom: int, pooled: ndarray, last: Tail, head: Head, scratch: Scratch) -> None:
+    """Begin a block on a band of rows, finishing the ``last`` one on each row just before, while it is in the cache.
+
+    The two rows at either end of every band must not be pending, since the next band reads them too.
+    """
+    source, target = lanes(stage.z), lanes(stage.hidden)
+    ring, rows, copy = lanes(scratch.ring), lanes(scratch.rows), lanes(scratch.pixel)
+    height, columns = source.shape[:2]
+    count = min(bottom, height) - top
+    for line in range(count + count % 2 + 4):
+        row, slot = mirrored(top + min(line, count + 3) - 2, height), _slot(ring, line)
+        pointwise(stage, row, row + 1, last, scratch)
+        for column in range(columns):
+            pixel = source[row, column]
+            copy_pixel(copy, pixel)
+            for group in range(len(head.mix.weight)):
+                put_half(ring[slot, column + 2], group * SUMS, linear(head.mix, group, copy, pixel), line % 2)
+        if _slot(ring, line + 1) != slot:
+            extend(scratch.ring[slot : slot + 1], columns, stage.width)
+        first = line + 1 - RING
+        if first >= 0 and line % 2:
+            _depthwise(rows, ring, first, head.depthwise)
+            for index in range(min(2, count - first)):
+                pool_row(lanes(pooled), rows[index], head.score, lanes(stage.barred), lanes(scratch.scores))
+                for column in range(columns):
+                    copy_pixel(target[top + first + index, column], rows[index, column])
