@@ -52,7 +52,7 @@ def test_self_ensemble_commutes_with_flips_and_turns(model_file):
 
 def test_precision_is_recorded_and_falls_back_when_it_overflows(monkeypatch):
     monkeypatch.setattr("udctoolbox.inference.runtime.computes_in_bf16", lambda device: True)
-    model, frame = OneConvolution(), torch.rand(1, 3, 512, 1024)
+    model, frame = OneConvolution(), torch.rand(1, 3, 1024, 1024)
     for safe, expected in (((), "fp32"), (("bf16",), "bf16")):
         model.safe_precisions = safe
         (runtime := Runtime())(model, frame)

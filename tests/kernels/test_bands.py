@@ -89,8 +89,9 @@ def fresh_install(monkeypatch, no_kernels_yet):
         (256, 1, True, False),
         (400, 1, False, False),
         (400, 1, True, True),
-        (256, 8, False, True),
-        (64, 130, True, False),
+        (256, 15, False, False),
+        (256, 16, False, True),
+        (64, 260, True, False),
     ],
 )
 def test_a_short_job_compiles_nothing(lively_dwformer, fresh_install, side, frames, on_disk, used):
@@ -106,7 +107,7 @@ def test_small_calls_repeat_exactly_and_larger_ones_add_up_to_compiling(lively_d
     small = torch.rand(3, 256, 256)
     first, *others = (udctoolbox.restore(lively_dwformer, small) for _ in range(9))
     assert all(torch.equal(first, other) for other in others)
-    for _ in range(5):
+    for _ in range(8):
         udctoolbox.restore(lively_dwformer, torch.rand(3, 400, 400))
     assert len(fresh_install) == 2
 

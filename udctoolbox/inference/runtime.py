@@ -12,6 +12,7 @@ from udctoolbox.blocks.padding import pad_to_multiple
 from udctoolbox.component import evaluating
 from udctoolbox.devices import computes_in_bf16, seeded
 from udctoolbox.errors import InputError, unknown
+from udctoolbox.kernels.choice import REPAYS_COMPILING
 from udctoolbox.restorers.base import Restorer
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -71,7 +72,7 @@ class Runtime:
             return [restorer.fixed_precision]
         if self.precision != "auto":
             return [self.precision]
-        if pixels < _WORTH_REDUCING:
+        if pixels < (REPAYS_COMPILING if device.type == "cpu" else _WORTH_REDUCING):  # DWFormer's bf16 is compiled
             return ["fp32"]
         reduced = "fp16" if device.type == "cuda" else "bf16" if computes_in_bf16(device) else None
         return [reduced, "fp32"] if reduced and reduced in restorer.safe_precisions else ["fp32"]

@@ -1,4 +1,4 @@
-"""When a frame repays the CPU's kernels, which take half a second to load, and three seconds to compile once.
+"""When a frame repays the CPU's kernels, which take half a second to load, and four seconds to compile once.
 
 They match the plain model to about 1e-6. So that a call repeats exactly, the choice rests on the frame and the job,
 and on what came before only until they are compiled.
@@ -9,7 +9,7 @@ from platformdirs import user_cache_path
 from udctoolbox.memo import Memo
 
 # In pixels.
-_GAINS, _REPAYS_LOADING, REPAYS_COMPILING = 10_000, 120_000, 500_000
+_GAINS, _REPAYS_LOADING, REPAYS_COMPILING = 10_000, 120_000, 1_000_000
 _waited = 0
 
 
