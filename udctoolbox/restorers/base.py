@@ -1,8 +1,8 @@
 """The interface of a restorer."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Self
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -10,14 +10,12 @@ from torch import Tensor
 from udctoolbox.blocks.padding import pad_to_multiple
 from udctoolbox.blocks.tiling import bytes_per_pixel, tiled
 from udctoolbox.component import Model
-from udctoolbox.devices import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.registry import RESTORERS
 
 CPU_TILE_BYTES = 1 << 30
 _NEVER_TILED = 512 * 512
 _WORTH_COMPILING = 300_000_000  # pixels, for which the plain model takes as long as compiling GPU kernels does
-_probed: WeakKeyDictionary["Restorer", float] = WeakKeyDictionary()  # bytes a pixel
 
 
 class Restorer(Model):
@@ -79,18 +77,17 @@ class Restorer(Model):
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 return self(prepared)
 
-        return lambda prepared: tiled(network, prepared, self._most_pixels(prepared), self.multiple)
+        @cache
+        def most_pixels(channels: int) -> int:
+            budget = torch.cuda.mem_get_info(device)[1] // 4 if device.type == "cuda" else CPU_TILE_BYTES
+            return max(_NEVER_TILED, int(budget / bytes_per_pixel(self, channels, self.multiple, device)))
 
-    def _most_pixels(self, prepared: Tensor) -> int:
-        """How much of a frame fits in memory at once."""
-        if prepared[0, 0].numel() <= _NEVER_TILED:
-            return _NEVER_TILED
-        channels, device = prepared.shape[1], prepared.device
-        if self not in _probed:
-            with seeded("probe", device=device), torch.autocast(device.type, enabled=False):
-                _probed[self] = bytes_per_pixel(self, channels, self.multiple, device)
-        budget = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else CPU_TILE_BYTES
-        return max(_NEVER_TILED, int(budget / _probed[self]))
+        def run(prepared: Tensor) -> Tensor:
+            if prepared[0, 0].numel() <= _NEVER_TILED:
+                return network(prepared)
+            return tiled(network, prepared, most_pixels(prepared.shape[1]), self.multiple)
+
+        return run
 
     def worth_compiling(self, pixels: int) -> bool:
         """Whether restoring this many pixels repays the time that ``for_inference`` may spend on compiling."""
