@@ -29,6 +29,7 @@ def test_a_stage_and_its_gradients_equal_the_plain_ones(blocks, monkeypatch, siz
     expected = results(nn.Sequential.forward, deepcopy(blocks).double(), z.double().requires_grad_(), upstream.double())
     monkeypatch.setattr(blocks, "forward", None)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr("udctoolbox.kernels.crop_layout.LEAST_SHARE", 200)
     for ours, plain in zip(results(run_stage, blocks, z.requires_grad_(), upstream), expected, strict=True):
         assert (ours - plain).double().norm() < 2e-4 * plain.double().norm() + 2e-3
 

@@ -13,6 +13,8 @@ from udctoolbox.kernels import crops
 from udctoolbox.kernels.lanes import LANES, SUMS
 from udctoolbox.kernels.parts import Layer, aligned, pack
 
+LEAST_SHARE = 12_000
+"""Vectors of a map for each thread. With fewer, waking it and passing data between cores cost more than it saves."""
 Call = tuple[Any, ...]
 """A kernel, the arrays of which each thread has its own element, and the arguments that all share."""
 
@@ -28,7 +30,7 @@ class Layout:
         self.bf16 = torch.is_autocast_enabled("cpu")
         strip = np.arange(LANES) % self.strips
         self.edges = np.stack([strip == 0, strip == self.strips - 1]).astype(np.float32)
-        self.threads = max(1, min(torch.get_num_threads(), self.pixels // 16))
+        self.threads = max(1, min(torch.get_num_threads(), self.pixels * self.channels // LEAST_SHARE))
         self._helpers = ThreadPoolExecutor(self.threads)
         self._waiting: list[Call] = []
         self._room: dict[object, ndarray] = {}
