@@ -51,9 +51,9 @@ def test_an_archive_is_refused_by_its_stated_size(udctool, pairs):
 @pytest.mark.parametrize(("restorer", "gigabytes"), [("DWFormer", 6), ("PhoneUNet", 3)])
 def test_twelve_megapixels_fit(restorer, gigabytes):
     script = (
-        "import resource, numpy, udctoolbox\nfrom udctoolbox.registry import RESTORERS\n"
+        "import numpy, udctoolbox\nfrom udctoolbox.registry import RESTORERS\n"
         f"model = RESTORERS.build(dict(type='{restorer}'))\n"
         "udctoolbox.restore(model, numpy.full((3000, 4000, 3), 99, 'u1'), device='cpu')\n"
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"  # ru_maxrss starts at the parent's
     )
     assert 1024 * int(subprocess.check_output([sys.executable, "-c", script])) < gigabytes * 1e9
