@@ -48,11 +48,18 @@ def test_an_archive_is_refused_by_its_stated_size(udctool, pairs):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("restorer", "gigabytes"), [("DWFormer", 6), ("PhoneUNet", 3)])
+@pytest.mark.parametrize(
+    ("restorer", "gigabytes"),
+    [
+        (dict(type="DWFormer"), 6),
+        (dict(type="PhoneUNet"), 3),
+        (dict(type="Restormer", depths=(1, 1, 1, 1), refinement_depth=1), 3),
+    ],
+)
 def test_twelve_megapixels_fit(restorer, gigabytes):
     script = (
         "import numpy, udctoolbox\nfrom udctoolbox.registry import RESTORERS\n"
-        f"model = RESTORERS.build(dict(type='{restorer}'))\n"
+        f"model = RESTORERS.build({restorer})\n"
         "udctoolbox.restore(model, numpy.full((3000, 4000, 3), 99, 'u1'), device='cpu')\n"
         "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"  # ru_maxrss starts at the parent's
     )

@@ -43,6 +43,14 @@ def test_a_large_frame_is_tiled_by_itself(monkeypatch):
     torch.testing.assert_close(restored, model(frame[None])[0].clamp(0, 1))
 
 
+def test_a_very_large_frame_gets_smaller_tiles(monkeypatch):
+    monkeypatch.setattr(base, "CPU_TILE_BYTES", 1)
+    model, frame = OneConvolution(), torch.rand(3, 2001, 2050)
+    restored = udctoolbox.restore(model, frame, precision="fp32", device="cpu")
+    assert model.largest < 400**2
+    torch.testing.assert_close(restored, model(frame[None])[0].clamp(0, 1))
+
+
 def test_self_ensemble_commutes_with_flips_and_turns(model_file):
     frame = torch.rand(3, 16, 24)
     straight, turned = (udctoolbox.restore(model_file, f, self_ensemble=True) for f in (frame, frame.transpose(1, 2)))

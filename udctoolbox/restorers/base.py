@@ -15,6 +15,7 @@ from udctoolbox.registry import RESTORERS
 
 CPU_TILE_BYTES = 1 << 30
 _NEVER_TILED = 512 * 512
+_LARGE = 4_000_000  # pixels; such a frame's copies, and the holes that many tiles leave in the heap, need room too
 _WORTH_COMPILING = 300_000_000  # pixels, for which the plain model takes as long as compiling GPU kernels does
 
 
@@ -83,9 +84,10 @@ class Restorer(Model):
             return max(_NEVER_TILED, int(budget / bytes_per_pixel(self, channels, self.multiple, device)))
 
         def run(prepared: Tensor) -> Tensor:
-            if prepared[0, 0].numel() <= _NEVER_TILED:
+            pixels = prepared[0, 0].numel()
+            if pixels <= _NEVER_TILED or pixels <= (most := most_pixels(prepared.shape[1])):
                 return network(prepared)
-            return tiled(network, prepared, most_pixels(prepared.shape[1]), self.multiple)
+            return tiled(network, prepared, most // 2 if prepared.is_cpu and pixels > _LARGE else most, self.multiple)
 
         return run
 
