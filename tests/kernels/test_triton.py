@@ -4,54 +4,78 @@ from copy import deepcopy
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 triton = pytest.importorskip("triton")
 
 import udctoolbox
-from udctoolbox.kernels import depthwise, fused, mlp
+from udctoolbox.blocks.depthwise import MirroredDepthwise
+from udctoolbox.kernels import fused, linear, mlp, pooling
 from udctoolbox.kernels.compiled import block_forward
 from udctoolbox.kernels.folding import padded
+from udctoolbox.restorers.dwformer import ACA
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+DTYPE, PIXELS, TOLERANCE = (torch.bfloat16, 70_001, 1e-2) if DEVICE == "cuda" else (torch.float32, 133, 1e-5)
+LARGE = [(3, 150, 131, channels) for channels in (24, 48, 96) if DEVICE == "cuda"]
 
 
 @pytest.fixture(autouse=True)
 def exact_and_small(monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     if DEVICE == "cpu":  # the interpreter runs one program at a time
-        monkeypatch.setitem(fused.POOL, "PROGRAMS", 2)
-        monkeypatch.setitem(fused.POOL, "VALUES", 1024)
-        monkeypatch.setattr(mlp, "WEIGHT_PROGRAMS", 2)
+        for tunings in (linear.FORWARD, linear.BACKWARD, pooling.TUNING, mlp.WEIGHT_GRADIENTS):
+            for tuning in tunings.values():
+                monkeypatch.setitem(tuning, "PROGRAMS", 4)
+                monkeypatch.setitem(tuning, "PIXELS", 32)
     monkeypatch.setattr(triton.knobs.language, "fp32_default", "ieee")
 
 
-@pytest.mark.parametrize("shape", [(1, 3, 3, 2), (2, 7, 13, 24), (1, 67, 4, 3)])
-def test_depthwise_and_its_gradients(shape):
-    channels = shape[3]
-    inputs = [torch.randn(size, device=DEVICE, requires_grad=True) for size in (shape, (25, channels), (channels,))]
-    features, weight, bias = inputs
-    mirrored = F.pad(features.permute(0, 3, 1, 2), (2, 2, 2, 2), mode="reflect")
-    expected = F.conv2d(mirrored, weight.T.reshape(-1, 1, 5, 5), bias, groups=channels).relu().permute(0, 2, 3, 1)
-    output, upstream = depthwise.depthwise_relu(*inputs), torch.randn_like(expected)
-    torch.testing.assert_close(output, expected, atol=1e-4, rtol=1e-4)
-    gradients = [torch.autograd.grad(result, inputs, upstream) for result in (output, expected)]
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+def random_weights(*shapes):
+    return [(torch.randn(shape, device=DEVICE) / 8).to(DTYPE).float().requires_grad_() for shape in shapes]
+
+
+def assert_same_with_gradients(outputs, expected, inputs, tolerance):
+    upstream = [torch.randn_like(output) for output in outputs]
+    results = [
+        (*ys, *torch.autograd.grad(ys, inputs, [u.to(y) for u, y in zip(upstream, ys, strict=True)]))
+        for ys in (outputs, expected)
+    ]
+    for ours, theirs in zip(*results, strict=True):
+        assert (ours - theirs).float().norm() < tolerance * theirs.float().norm()
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 3, 2), (2, 7, 13, 24), (1, 67, 4, 3), *LARGE])
+def test_depthwise_its_weighted_mean_and_their_gradients(shape):
+    features = torch.randn(shape, device=DEVICE, requires_grad=True)
+    convolution, attention = MirroredDepthwise(shape[3], 5).to(DEVICE), ACA(shape[3]).to(DEVICE)
+    attention.score.weight.data *= 5
+    hidden = convolution(features.permute(0, 3, 1, 2)).relu()
+    assert_same_with_gradients(
+        pooling.depthwise_and_mean(features, convolution, attention.score),
+        (hidden.flatten(2).mT, attention.describe(hidden)),
+        (features, *convolution.parameters(), attention.score.weight),
+        1e-4 if shape not in LARGE else 3e-3,  # among millions, a few values round to the other side of the ReLU
+    )
+
+
+@pytest.mark.parametrize("channels", [24, 48, 96])
+@pytest.mark.parametrize("has_residual", [False, True])
+def test_the_linear_layer_and_its_gradients(channels, has_residual):
+    x, residual = (torch.randn(3, PIXELS, channels, device=DEVICE).to(DTYPE).requires_grad_() for _ in range(2))
+    weight, bias = random_weights((3, channels, channels), (channels,))
+    output = linear.linear(x, weight, bias, residual if has_residual else None)
+    expected = x.float() @ weight.mT + bias + residual * has_residual
+    assert_same_with_gradients([output], [expected], (x, weight, bias, *[residual] * has_residual), TOLERANCE)
 
 
 @pytest.mark.parametrize(("channels", "wide"), [(24, 48), (48, 96), (48, 192), (96, 384)])
 def test_the_mlp_and_its_gradients(channels, wide):
-    dtype, count = (torch.bfloat16, 70_001) if DEVICE == "cuda" else (torch.float32, 133)
-    x = torch.randn(count, channels, device=DEVICE).to(dtype).requires_grad_()
-    shapes = ((channels, wide), (wide,), (wide, channels), (channels,))
-    weights = [(torch.randn(shape, device=DEVICE) / 8).to(dtype).float().requires_grad_() for shape in shapes]
+    x = torch.randn(PIXELS, channels, device=DEVICE).to(DTYPE).requires_grad_()
+    weights = random_weights((channels, wide), (wide,), (wide, channels), (channels,))
     sides = dict(zip((channels, wide), mlp.padded_sides(channels, wide), strict=True))
     output = mlp.residual_mlp(x, *(padded(weight, *map(sides.get, weight.shape)) for weight in weights))
     expected = x + (x.float() @ weights[0] + weights[1]).relu() @ weights[2] + weights[3]
-    upstream = torch.randn_like(x)
-    results = [(y, *torch.autograd.grad(y, (x, *weights), upstream.to(y))) for y in (output, expected)]
-    for ours, theirs in zip(*results, strict=True):
-        assert (ours - theirs).float().norm() < (1e-2 if DEVICE == "cuda" else 1e-5) * theirs.float().norm()
+    assert_same_with_gradients([output], [expected], (x, *weights), TOLERANCE)
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -76,7 +76,7 @@ def test_haze_is_computed_before_cropping():
     pool.advance(0)
     degraded, _ = pool.crop(0, lambda height, width: (slice(0, 4), slice(0, 4)))
     everywhere = simulation.scene(0).sum((1, 2)) / 129**2
-    torch.testing.assert_close(degraded[:, 0, 0].float(), everywhere, rtol=2e-3, atol=0)
+    torch.testing.assert_close(degraded[0, 0].float(), everywhere, rtol=2e-3, atol=0)
 
 
 def test_training_does_not_simulate_the_pairs_that_were_written():

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from udctoolbox.degradations.base import Degradation
 from udctoolbox.registry import DEGRADATIONS
+from udctoolbox.replay import replayed
 
 REACH = 2
 """Noise is correlated over this many 2x2 cells each way."""
@@ -65,6 +66,7 @@ class FittedNoise(Degradation):
         low, high = (_look_up(self.curve.flatten()[start:], index) for start in (0, 1))
         return torch.addcmul(low, high - low, position - below)
 
+    @replayed
     def forward(self, image: Tensor) -> Tensor:
         count, _, height, width = image.shape
         shape = (count, len(self.hot_rate), -(-height // 2) + 2 * REACH, -(-width // 2) + 2 * REACH)

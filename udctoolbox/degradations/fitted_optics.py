@@ -27,6 +27,7 @@ from udctoolbox.degradations.fitted_grids import (
 )
 from udctoolbox.errors import InputError
 from udctoolbox.registry import DEGRADATIONS
+from udctoolbox.replay import replayed
 
 CLIPPED = 0.98
 """Stored values from here up may stand for more light than they show."""
@@ -137,6 +138,7 @@ class FittedOptics(Degradation):
         ).items():
             self.register_buffer(name, value)
 
+    @replayed
     def forward(self, image: Tensor) -> Tensor:
         return self._expose(image, jitter=True)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from udctoolbox.component import Model
 from udctoolbox.data.colour import convert
 from udctoolbox.data.encodings import get_encoding
-from udctoolbox.data.images import to_pixels, to_tensor
+from udctoolbox.data.images import check_values, to_pixels, to_tensor
 from udctoolbox.devices import Device, move, pick_device
 from udctoolbox.errors import InputError
 from udctoolbox.inference.onnx_model import OnnxRestorer
@@ -48,12 +48,10 @@ def restore(
     if isinstance(image, Tensor):
         if image.ndim not in (3, 4):
             raise InputError(f"An image tensor is (C, H, W) or (N, C, H, W), not {tuple(image.shape)}.")
-        frames = (image.float() if image.is_floating_point() else image).detach().cpu().reshape(-1, *image.shape[-3:])
+        frames = (image.float() if image.is_floating_point() else image).detach().reshape(-1, *image.shape[-3:])
         runtime.expect(frames[:, :1].numel())
-        restored = [
-            restore_pixels(restorer, frame.permute(1, 2, 0).numpy(), input_space, runtime=runtime) for frame in frames
-        ]
-        return torch.from_numpy(np.stack(restored)).permute(0, 3, 1, 2).reshape(image.shape).to(image)
+        restored = [_restore_tensor(restorer, frame, input_space, runtime).to(image) for frame in frames]
+        return torch.stack(restored).reshape(image.shape)
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3):
         raise InputError("restore takes an array (H, W, C) or a tensor. For files, use restore_files.")
     return restore_pixels(restorer, np.atleast_3d(image), input_space, runtime=runtime).reshape(image.shape)
@@ -69,22 +67,42 @@ def restore_pixels(
     runtime: Runtime | None = None,
 ) -> np.ndarray:
     """Restore (H, W, C) pixels on the restorer's device, into ``dtype`` or their own type."""
-    if not pixels.size:
-        raise InputError(f"{name} has no pixels.")
-    colours = pixels.shape[2] - (restorer.channels == 3 and pixels.shape[2] in (2, 4))  # the rest is alpha
-    if colours not in (1, restorer.channels):
-        raise InputError(f"{name} has {pixels.shape[2]} channels, but the model takes {restorer.channels}.")
+    _count_colours(restorer, pixels.shape, name)
     encoding = get_encoding(restorer.info.encoding)
     pixels, dtype = encoding.read(pixels, name, restorer.info.input_range[1]), dtype or pixels.dtype
-    image = to_tensor(pixels, restorer.device)[None]
-    model_space = restorer.info.input_space
-    frame = convert(image[:, :colours], input_space or model_space, model_space)
+    image = _restore_image(restorer, to_tensor(pixels, restorer.device), input_space, runtime)
+    return to_pixels(encoding.encode(image) if encoding.applies_to(dtype) else image, dtype)
+
+
+def _restore_tensor(restorer: Restorer, image: Tensor, input_space: str | None, runtime: Runtime) -> Tensor:
+    """Restore (C, H, W). Floats that need no decoding never leave a GPU."""
+    pixels = image.permute(1, 2, 0)
+    if not image.is_floating_point() or restorer.info.encoding != "unit":
+        restored = restore_pixels(restorer, pixels.cpu().numpy(), input_space, runtime=runtime)
+        return torch.from_numpy(restored).permute(2, 0, 1)
+    _count_colours(restorer, pixels.shape)
+    check_values(torch.stack(image.aminmax()).cpu().numpy(), "The image", restorer.info.input_range[1])
+    return _restore_image(restorer, image.to(restorer.device, copy=True), input_space, runtime)
+
+
+def _count_colours(restorer: Restorer, shape: tuple[int, ...], name: object = "The image") -> int:
+    """The channels of (H, W, C) that are not alpha. A shape that the restorer cannot take is refused."""
+    if 0 in shape:
+        raise InputError(f"{name} has no pixels.")
+    colours = shape[2] - (restorer.channels == 3 and shape[2] in (2, 4))
+    if colours not in (1, restorer.channels):
+        raise InputError(f"{name} has {shape[2]} channels, but the model takes {restorer.channels}.")
+    return colours
+
+
+def _restore_image(restorer: Restorer, image: Tensor, input_space: str | None, runtime: Runtime | None) -> Tensor:
+    colours, model_space = _count_colours(restorer, image.permute(1, 2, 0).shape), restorer.info.input_space
+    frame = convert(image[None, :colours], input_space or model_space, model_space)
     restored = restore_frames(restorer, frame.expand(-1, restorer.channels, -1, -1), runtime)
     if colours != restorer.channels:
         restored = restored.mean(1, keepdim=True)
-    restored = convert(restored, model_space, input_space or model_space)
-    image = restored if colours == image.shape[1] else torch.cat([restored, image[:, colours:]], 1)
-    return to_pixels(encoding.encode(image[0]) if encoding.applies_to(dtype) else image[0], dtype)
+    restored = convert(restored, model_space, input_space or model_space)[0]
+    return restored if colours == len(image) else torch.cat([restored, image[colours:]])
 
 
 def restore_frames(restorer: Restorer, frames: Tensor, runtime: Runtime | None = None) -> Tensor:

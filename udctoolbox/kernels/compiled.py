@@ -1,4 +1,4 @@
-"""DWFormer for training on a GPU: (N, H, W, C) throughout, compiled around two Triton layers."""
+"""DWFormer for training on a GPU: (N, H, W, C) throughout, compiled around Triton layers."""
 
 import warnings
 from collections.abc import Callable
@@ -6,16 +6,16 @@ from functools import cache
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.kernels.depthwise import depthwise_relu
-from udctoolbox.kernels.folding import padded
+from udctoolbox.kernels.folding import after_norm, padded
+from udctoolbox.kernels.linear import linear
 from udctoolbox.kernels.mlp import padded_sides, residual_mlp
+from udctoolbox.kernels.pooling import depthwise_and_mean
 
 
 def _normalised(norm: Any, layer: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
-    """The weight and bias with which ``layer`` does BatchNorm's work too, so that no normalised copy is made."""
+    """The matrix and bias with which ``layer`` does the work of ``norm`` on these pixels too."""
     mean, variance = norm.running_mean, norm.running_var
     if norm.training:
         mean = pixels.float().mean(0)
@@ -24,21 +24,21 @@ def _normalised(norm: Any, layer: Any, pixels: Tensor) -> tuple[Tensor, Tensor]:
             norm.num_batches_tracked.add_(1)
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * (len(pixels) / (len(pixels) - 1)), norm.momentum)
-    weight, scale = layer.weight.flatten(1), norm.weight * (variance + norm.eps).rsqrt()
-    return weight * scale, layer.bias + (weight * (norm.bias - mean * scale)).sum(1)
+    weight, bias = after_norm(layer, norm, mean, variance)
+    return weight.flatten(1), bias
 
 
 def block_forward(block: Any, z: Tensor) -> Tensor:
     """What ``block(z)`` gives, for z (N, H, W, C)."""
-    count, _, _, channels = z.shape
-    pixels, depthwise, attention = z.reshape(-1, channels), block.mix[1], block.attention
-    mixed = F.linear(pixels, *_normalised(block.norm1, block.mix[0], pixels)).view(z.shape)
-    hidden = depthwise_relu(mixed, depthwise.weight.reshape(channels, 25).T, depthwise.bias).view(count, -1, channels)
+    count, channels, excite = len(z), z.shape[3], block.attention.excite
+    pixels = z.reshape(-1, channels)
+    weight, bias = _normalised(block.norm1, block.mix[0], pixels)
+    mixed = linear(pixels[None], weight[None], bias, None).view(z.shape)
+    hidden, mean = depthwise_and_mean(mixed, block.mix[1], block.attention.score)
     # Sums and not matrix products, so that they fuse with their neighbours.
-    scores = (hidden * attention.score.weight.flatten()).sum(2, keepdim=True) + attention.score.bias
-    gate = attention.excite((hidden * scores.softmax(1)).sum(1))
-    gated = (hidden * gate[:, None]).view(-1, channels)
-    pixels = pixels + F.linear(gated, block.project.weight.flatten(1), block.project.bias)
+    gate = ((mean[:, None] * excite[0].weight).sum(2).relu()[:, None] * excite[2].weight).sum(2).sigmoid()
+    gated = block.project.weight.flatten(1) * gate[:, None]
+    pixels = linear(hidden, gated, block.project.bias, pixels.view(count, -1, channels)).view(-1, channels)
 
     (expand, bias), contract = _normalised(block.norm2, block.mlp[0], pixels), block.mlp[2]
     side, wide = padded_sides(channels, len(bias))

@@ -150,12 +150,6 @@ def correlate(features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return output
 
 
-@torch.library.custom_op("udctoolbox::depthwise_relu", mutates_args=())
-def depthwise_relu(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """``weight`` is (25, C) in float32."""
-    return correlate(features.contiguous(), weight.contiguous(), bias)
-
-
 @torch.library.custom_op("udctoolbox::depthwise_gradients", mutates_args=())
 def _gradients(gradient: Tensor, features: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Those of the padded input, and of the weight column by column. ``weight`` comes flipped."""
@@ -166,11 +160,6 @@ def _gradients(gradient: Tensor, features: Tensor, weight: Tensor) -> tuple[Tens
     return correlate(gradient, weight.contiguous(), None), parts
 
 
-@depthwise_relu.register_fake
-def _(features: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return features.new_empty(features.shape)
-
-
 @_gradients.register_fake
 def _(gradient: Tensor, features: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     count, height, width, channels = features.shape
@@ -178,15 +167,10 @@ def _(gradient: Tensor, features: Tensor, weight: Tensor) -> tuple[Tensor, Tenso
     return features.new_empty(count, height + 4, width + 4, channels), parts
 
 
-def _keep(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2], output)
-
-
-def _backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    features, weight, output = ctx.saved_tensors
-    gradient = torch.where(output > 0, gradient, 0)
+def gradients(gradient: Tensor, features: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Those of the features and of the weight, from the gradient before the ReLU."""
     padded, parts = _gradients(gradient, features, weight.flip(0))
-    return _unmirror(_unmirror(padded, 1), 2), parts.sum(0).sum(1), gradient.sum((0, 1, 2), dtype=torch.float32)
+    return _unmirror(_unmirror(padded, 1), 2), parts.sum(0).sum(1)
 
 
 def _unmirror(padded: Tensor, axis: int) -> Tensor:
@@ -195,6 +179,3 @@ def _unmirror(padded: Tensor, axis: int) -> Tensor:
     before = F.pad(padded.narrow(axis, 0, 2).flip(axis), (*inner, 1, length - 3))
     after = F.pad(padded.narrow(axis, length + 2, 2).flip(axis), (*inner, length - 3, 1))
     return padded.narrow(axis, 2, length) + before + after
-
-
-depthwise_relu.register_autograd(_backward, setup_context=_keep)

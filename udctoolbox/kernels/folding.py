@@ -1,4 +1,4 @@
-"""A DWFormer block's weights for inference, with BatchNorm folded into the convolutions that follow it."""
+"""A DWFormer block's weights, with BatchNorm folded into the convolutions that follow it."""
 
 from typing import Any, NamedTuple
 
@@ -27,12 +27,15 @@ class FoldedBlock(NamedTuple):
 
 
 def affine(convolution: Any, norm: Any = None) -> Affine:
-    weight, bias = convolution.weight.detach().float(), convolution.bias.detach().float()
-    if norm is None:
-        return Affine(weight, bias)
-    scale = norm.weight.detach() * (norm.running_var + norm.eps).rsqrt()
-    shift = norm.bias.detach() - norm.running_mean * scale
-    return Affine(weight * scale[:, None, None], bias + (weight.flatten(1) * shift).sum(1))
+    layer = convolution if norm is None else after_norm(convolution, norm, norm.running_mean, norm.running_var)
+    return Affine(layer.weight.detach().float(), layer.bias.detach().float())
+
+
+def after_norm(convolution: Any, norm: Any, mean: Tensor, variance: Tensor) -> Affine:
+    """The 1x1 convolution that also does the work of the BatchNorm before it, so that no normalised copy is made."""
+    weight, scale = convolution.weight.float(), norm.weight * (variance + norm.eps).rsqrt()
+    shift = norm.bias - mean * scale
+    return Affine(weight * scale[:, None, None], convolution.bias + (weight.flatten(1) * shift).sum(1))
 
 
 def fold(block: Any) -> FoldedBlock:

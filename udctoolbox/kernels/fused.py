@@ -8,59 +8,31 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from udctoolbox.kernels import pooling
 from udctoolbox.kernels.depthwise import correlate, mirror
 from udctoolbox.kernels.folding import Affine, FoldedBlock, affine, fold, padded
 from udctoolbox.kernels.mlp import TUNING, add_mlp, padded_sides, pixel_block
 
 # Measured on an H100.
-POOL = dict(VALUES=4096, PROGRAMS=512, num_warps=4)
 CONVOLUTION = dict(PIXELS=128, num_warps=4, num_stages=2)
 
 
-@triton.jit(do_not_specialize=["pixels"])
-def _pool(
-    HIDDEN: tl.tensor,
-    SCORE: tl.tensor,
-    PARTS: tl.tensor,
-    pixels: tl.tensor,
-    C: tl.constexpr,
-    CP: tl.constexpr,
-    PIXELS: tl.constexpr,
-) -> None:
-    """One program's part of ACA's softmax: its weighted sum, its largest score and its total weight."""
-    c = tl.arange(0, CP)
-    score = tl.load(SCORE + c)[None, :]
-    peak = tl.full([PIXELS, 1], -1e30, tl.float32)
-    mass, total = tl.zeros([PIXELS, 1], tl.float32), tl.zeros([PIXELS, CP], tl.float32)
-    for first in tl.range(tl.program_id(0) * PIXELS, pixels, tl.num_programs(0) * PIXELS, num_stages=3):
-        p = first + tl.arange(0, PIXELS)[:, None]
-        h = tl.load(HIDDEN + p.to(tl.int64) * C + c[None, :], mask=(p < pixels) & (c[None, :] < C), other=0.0)
-        scores = tl.where(p < pixels, tl.sum(h * score, 1, keep_dims=True), -float("inf"))
-        new_peak = tl.maximum(peak, scores)
-        kept, added = tl.exp(peak - new_peak), tl.exp(scores - new_peak)
-        total, mass, peak = total * kept + h * added, mass * kept + added, new_peak
-    top = tl.max(peak)
-    scale = tl.exp(peak - top)
-    PARTS += tl.program_id(0) * (CP + 4)
-    tl.store(PARTS + c, tl.sum(total * scale, 0))
-    tl.store(PARTS + CP, top)
-    tl.store(PARTS + CP + 1, tl.sum(mass * scale))
-
-
-@triton.jit
+@triton.jit(do_not_specialize=["count"])
 def _gate(
     PARTS: tl.tensor,
     FIRST: tl.tensor,
     SECOND: tl.tensor,
     PROJECT: tl.tensor,
     GATED: tl.tensor,
+    count: tl.tensor,
     CP: tl.constexpr,
     PROGRAMS: tl.constexpr,
 ) -> None:
     """Finish the softmax, and scale the rows of the projection by ACA's gate."""
-    c, parts = tl.arange(0, CP), PARTS + tl.arange(0, PROGRAMS) * (CP + 4)
+    c, index = tl.arange(0, CP), tl.arange(0, PROGRAMS)
+    parts = PARTS + tl.minimum(index, count - 1) * (CP + 4)
     peaks = tl.load(parts + CP)
-    scale = tl.exp(peaks - tl.max(peaks))
+    scale = tl.where(index < count, tl.exp(peaks - tl.max(peaks)), 0.0)
     pooled = tl.sum(tl.load(parts[:, None] + c[None, :]) * scale[:, None], 0) / tl.sum(tl.load(parts + CP + 1) * scale)
     square = c[:, None] * CP + c[None, :]
     inner = tl.maximum(tl.sum(tl.load(FIRST + square) * pooled[:, None], 0), 0.0)
@@ -205,7 +177,7 @@ class _Stage:
         gate = (block.excite[0].weight, block.excite[2].weight, block.project.weight)
         return _Block(
             (block.depthwise.weight.reshape(-1, 25).T.half().contiguous(), block.depthwise.bias.half()),
-            padded(block.score, side),
+            block.score,
             tuple(padded(weight.flatten(1).T, side, side) for weight in gate),  # type: ignore[operator]
             (
                 padded(block.project.bias, side),
@@ -223,11 +195,9 @@ class _Stage:
         return z
 
     def gate(self, block: _Block, hidden: Tensor) -> Tensor:
-        side, programs = self.padded, POOL["PROGRAMS"]
-        parts, gated = hidden.new_empty(programs, side + 4, dtype=torch.float32), hidden.new_empty(side, side)
-        pixels, step = hidden.numel() // self.channels, POOL["VALUES"] // side
-        _pool[(programs,)](hidden, block.score, parts, pixels, self.channels, side, step, num_warps=POOL["num_warps"])
-        _gate[(1,)](parts, *block.gate, gated, side, programs, num_warps=16)
+        side, parts = self.padded, pooling.pool(hidden.view(1, -1, self.channels), block.score)
+        gated, most = hidden.new_empty(side, side), pooling.TUNING[side]["PROGRAMS"]
+        _gate[(1,)](parts, *block.gate, gated, parts.shape[1], side, most, num_warps=16)
         return gated
 
     def finish(self, block: _Block, z: Tensor, hidden: Tensor, gated: Tensor) -> None:

@@ -17,11 +17,24 @@ TUNING = {
     64: dict(PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
     128: dict(PIXELS=128, CHUNK=64, num_warps=8, num_stages=2),
 }
-WEIGHT_PROGRAMS = 528
+INPUT_GRADIENT = {
+    32: dict(PIXELS=128, CHUNK=32, num_warps=4, num_stages=1),
+    64: dict(PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
+    128: dict(PIXELS=128, CHUNK=64, num_warps=8, num_stages=2),
+}
+WEIGHT_GRADIENTS = {
+    32: dict(PROGRAMS=528, PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
+    64: dict(PROGRAMS=528, PIXELS=128, CHUNK=32, num_warps=4, num_stages=2),
+    128: dict(PROGRAMS=528, PIXELS=128, CHUNK=64, num_warps=8, num_stages=2),
+}
+
+
+def padded_side(channels: int) -> int:
+    return max(32, 1 << (channels - 1).bit_length())
 
 
 def padded_sides(channels: int, wide: int) -> tuple[int, int]:
-    side = max(32, 1 << (channels - 1).bit_length())
+    side = padded_side(channels)
     return side, TUNING[side]["CHUNK"] * math.ceil(wide / TUNING[side]["CHUNK"])
 
 
@@ -134,31 +147,36 @@ def _weight_gradients(
     tl.store(PARTS + 2 * CP * WIDE + k, tl.sum(for_bias, 0, keep_dims=True))
 
 
-def _prepare(x: Tensor, expand: Tensor, bias: Tensor, contract: Tensor) -> tuple[tuple[Tensor, ...], dict[str, int]]:
+def _weights(x: Tensor, expand: Tensor, bias: Tensor, contract: Tensor) -> tuple[Tensor, ...]:
+    return expand.to(x.dtype).contiguous(), bias.contiguous(), contract.to(x.dtype).contiguous()
+
+
+def _launch(x: Tensor, expand: Tensor, tunings: dict[int, dict[str, int]]) -> tuple[tuple[int, ...], dict[str, int]]:
+    """The grid and the options. A program takes one run of pixels or, if their number is fixed, one chunk."""
     side, wide = expand.shape
-    weights = expand.to(x.dtype).contiguous(), bias.contiguous(), contract.to(x.dtype).contiguous()
-    return weights, dict(pixels=len(x), C=x.shape[1], CP=side, WIDE=wide, **TUNING[side])
-
-
-def _programs(side: int, wide: int) -> tuple[int, int]:
-    chunks = wide // TUNING[side]["CHUNK"]
-    return chunks, max(1, WEIGHT_PROGRAMS // chunks)
+    options = dict(tunings[side], pixels=len(x), C=x.shape[1], CP=side, WIDE=wide)
+    options["CHUNK"] = math.gcd(options["CHUNK"], wide)
+    if programs := options.pop("PROGRAMS", 0):
+        return (wide // options["CHUNK"], max(1, programs * options["CHUNK"] // wide)), options
+    return (math.ceil(len(x) / options["PIXELS"]),), options
 
 
 @torch.library.custom_op("udctoolbox::residual_mlp", mutates_args=())
 def residual_mlp(x: Tensor, expand: Tensor, bias: Tensor, contract: Tensor, last_bias: Tensor) -> Tensor:
     """``x + relu(x @ expand + bias) @ contract + last_bias``, computed in the type of ``x`` from float32 weights."""
-    (weights, options), output = _prepare(x, expand, bias, contract), x.new_empty(x.shape)
-    _forward[(math.ceil(len(x) / options["PIXELS"]),)](x.contiguous(), *weights, last_bias, output, **options)
+    (grid, options), output = _launch(x, expand, TUNING), x.new_empty(x.shape)
+    _forward[grid](x.contiguous(), *_weights(x, expand, bias, contract), last_bias, output, **options)
     return output
 
 
 @torch.library.custom_op("udctoolbox::residual_mlp_gradients", mutates_args=())
 def _gradients(gradient: Tensor, x: Tensor, expand: Tensor, bias: Tensor, contract: Tensor) -> tuple[Tensor, Tensor]:
-    (weights, options), (for_x, parts) = _prepare(x, expand, bias, contract), _empty_gradients(gradient, x, expand)
-    inputs = x.contiguous(), gradient.contiguous(), *weights
-    _input_gradient[(math.ceil(len(x) / options["PIXELS"]),)](*inputs, for_x, **options)
-    _weight_gradients[_programs(*expand.shape)](*inputs, parts, **options | dict(num_stages=2))
+    inputs = x.contiguous(), gradient.contiguous(), *_weights(x, expand, bias, contract)
+    for_x, parts = _empty_gradients(gradient, x, expand)
+    grid, options = _launch(x, expand, INPUT_GRADIENT)
+    _input_gradient[grid](*inputs, for_x, **options)
+    grid, options = _launch(x, expand, WEIGHT_GRADIENTS)
+    _weight_gradients[grid](*inputs, parts, **options)
     return for_x, parts
 
 
@@ -169,7 +187,7 @@ def _(x: Tensor, *weights: Tensor) -> Tensor:
 
 def _empty_gradients(gradient: Tensor, x: Tensor, expand: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
     side, wide = expand.shape
-    return x.new_empty(x.shape), expand.new_empty(_programs(side, wide)[1], 2 * side + 1, wide)
+    return x.new_empty(x.shape), expand.new_empty(_launch(x, expand, WEIGHT_GRADIENTS)[0][1], 2 * side + 1, wide)
 
 
 def _keep(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:

@@ -1,8 +1,8 @@
 """The interface of a restorer."""
 
 from collections.abc import Callable, Mapping
-from functools import cache
 from typing import Self
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch import Tensor
 from udctoolbox.blocks.padding import pad_to_multiple
 from udctoolbox.blocks.tiling import bytes_per_pixel, tiled
 from udctoolbox.component import Model
+from udctoolbox.devices import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.registry import RESTORERS
 
@@ -17,6 +18,7 @@ CPU_TILE_BYTES = 1 << 30
 _NEVER_TILED = 512 * 512
 _LARGE = 4_000_000  # pixels; such a frame's copies, and the holes that many tiles leave in the heap, need room too
 _WORTH_COMPILING = 300_000_000  # pixels, for which the plain model takes as long as compiling GPU kernels does
+_probed: WeakKeyDictionary["Restorer", float] = WeakKeyDictionary()  # bytes a pixel
 
 
 class Restorer(Model):
@@ -78,18 +80,23 @@ class Restorer(Model):
             with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
                 return self(prepared)
 
-        @cache
-        def most_pixels(channels: int) -> int:
-            budget = torch.cuda.mem_get_info(device)[1] // 4 if device.type == "cuda" else CPU_TILE_BYTES
-            return max(_NEVER_TILED, int(budget / bytes_per_pixel(self, channels, self.multiple, device)))
-
         def run(prepared: Tensor) -> Tensor:
-            pixels = prepared[0, 0].numel()
-            if pixels <= _NEVER_TILED or pixels <= (most := most_pixels(prepared.shape[1])):
-                return network(prepared)
-            return tiled(network, prepared, most // 2 if prepared.is_cpu and pixels > _LARGE else most, self.multiple)
+            most = self._most_pixels(prepared)
+            crowded = prepared.is_cpu and prepared[0, 0].numel() > max(most, _LARGE)
+            return tiled(network, prepared, most // 2 if crowded else most, self.multiple)
 
         return run
+
+    def _most_pixels(self, prepared: Tensor) -> int:
+        """How much of a frame fits in memory at once."""
+        if prepared[0, 0].numel() <= _NEVER_TILED:
+            return _NEVER_TILED
+        channels, device = prepared.shape[1], prepared.device
+        if self not in _probed:
+            with seeded("probe", device=device), torch.autocast(device.type, enabled=False):
+                _probed[self] = bytes_per_pixel(self, channels, self.multiple, device)
+        budget = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else CPU_TILE_BYTES
+        return max(_NEVER_TILED, int(budget / _probed[self]))
 
     def worth_compiling(self, pixels: int) -> bool:
         """Whether restoring this many pixels repays the time that ``for_inference`` may spend on compiling."""

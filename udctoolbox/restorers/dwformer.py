@@ -18,7 +18,6 @@ Attention = Literal["aca", "se"] | None
 Mixer = Literal["depthwise", "swin"]
 Norm = Literal["batch", "layer"]
 PerStage = tuple[int, int, int, int, int]
-_LARGE_FRAME = 2_500_000
 
 
 class SE(nn.Module):
@@ -178,7 +177,7 @@ class DWFormer(Restorer):
 
         fused = cache(lambda: FusedDWFormer(self))
         # The kernels also need far less memory, and so spare a large frame its tiles.
-        return lambda frame: (fused() if compiled or frame[0, 0].numel() > _LARGE_FRAME else plain)(frame)
+        return lambda frame: (fused() if compiled or frame[0, 0].numel() > self._most_pixels(frame) else plain)(frame)
 
     def _on_cpu(self, dtype: torch.dtype, compiled: bool) -> Callable[[Tensor], Tensor]:
         @cache

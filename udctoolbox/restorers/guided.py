@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from udctoolbox.errors import InputError
 from udctoolbox.registry import RESTORERS
+from udctoolbox.replay import replayed
 from udctoolbox.restorers.inversion import CameraRestorer
 
 
@@ -65,6 +66,7 @@ class Guided(CameraRestorer):
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)
 
+    @replayed
     def prepare(self, frame: Tensor) -> Tensor:
         estimates, dehazed = self.invert(frame, self.penalties)
         smooth, *others = estimates.split(self.channels, 1)

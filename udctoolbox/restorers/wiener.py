@@ -6,6 +6,7 @@ from torch import Tensor
 
 from udctoolbox.errors import InputError
 from udctoolbox.registry import RESTORERS
+from udctoolbox.replay import replayed
 from udctoolbox.restorers.inversion import CameraRestorer
 
 
@@ -27,6 +28,7 @@ class Wiener(CameraRestorer):
             raise InputError(f"Wiener's penalty must be positive, not {penalty}.")
         self.penalty = penalty
 
+    @replayed
     def prepare(self, frame: Tensor) -> Tensor:
         return self.invert(frame, [self.penalty])[0]
 

@@ -18,7 +18,7 @@ from udctoolbox.training.task import Batch
 
 Prepare = Callable[[Tensor], Tensor]
 Window = Callable[[int, int], tuple[slice, slice]]
-"""From a frame's height and width to the rows and columns of a crop."""
+"""From a frame's height and width to the rows and columns of a crop. Crops are (H, W, C)."""
 
 
 class RealFrames:
@@ -41,14 +41,18 @@ class RealFrames:
         return self._cut(self.prepared[index], region), self._cut(pair.clean, region)
 
     def _cut(self, path: Path, region: tuple[slice, slice]) -> Tensor:
-        if self.device.type != "cuda":
-            return to_tensor(self.open(path)[region], self.device)
-        if path not in self.resident and self.room > 0:
-            self.resident[path] = to_tensor(self.open(path), self.device)
+        on_gpu = self.device.type == "cuda"
+        if on_gpu and path not in self.resident and self.room > 0:
+            self.resident[path] = self._load(self.open(path))
             self.room -= self.resident[path].nbytes
         if path in self.resident:
-            return self.resident[path][:, region[0], region[1]]
-        return to_tensor(self.open(path)[region], self.device, pinned=True)
+            return self.resident[path][region]
+        return self._load(self.open(path)[region], pinned=on_gpu)
+
+    def _load(self, pixels: np.ndarray, pinned: bool = False) -> Tensor:
+        """Prepared frames stay float16, as simulated ones are: a GPU stacks crops in one go if they are of one type."""
+        image = to_tensor(pixels, self.device, pinned=pinned).permute(1, 2, 0)
+        return image.half() if pixels.dtype == np.float16 else image
 
     def _prepare(self, pair: CachedPair) -> Path:
         path = pair.degraded.with_suffix(".prepared.npy")
@@ -80,23 +84,31 @@ class SimulatedFrames:
         if self.simulation.generator.device.type != "cpu":  # a GPU must not wait for the CPU to draw scenes
             for index in range(self.first, self.first + self.size + 4):
                 if index not in self.frames and index not in self.scenes:
-                    self.scenes[index] = self.threads.submit(self.simulation.scene, index)
+                    self.scenes[index] = self.threads.submit(self._scene, index)
+
+    def _scene(self, index: int) -> Tensor:
+        """Scenes that are ahead of the window wait in pinned memory, from which copying does not wait for the GPU."""
+        scene = self.simulation.scene(index)
+        return scene.pin_memory() if index >= self.first + self.size and torch.cuda.is_available() else scene
 
     def crop(self, choice: float, window: Window) -> tuple[Tensor, Tensor]:
         index = self.first + int(choice * self.size)
         if index not in self.frames:
             clean = self.scenes.pop(index).result() if index in self.scenes else self.simulation.scene(index)
-            clean = clean.to(self.simulation.generator.device)
+            clean = clean.to(self.simulation.generator.device, non_blocking=True)
             prepared = _whole_frame(self.prepare, self.simulation.degrade(index, clean)[None])[0]
-            self.frames[index] = _for_cropping(prepared), _for_cropping(clean)
+            self.frames[index] = (
+                _for_cropping(prepared, torch.float16),
+                _for_cropping(clean, torch.float32 if clean.is_cuda else torch.float16),
+            )
         degraded, clean = self.frames[index]
-        rows, columns = window(*clean.shape[1:])
-        return degraded[:, rows, columns], clean[:, rows, columns]
+        region = window(*clean.shape[:2])
+        return degraded[region], clean[region]
 
 
-def _for_cropping(frame: Tensor) -> Tensor:
-    """Half the size, and channels-last as batches are, so that a crop is copied in whole rows."""
-    return frame[None].to(torch.float16, memory_format=torch.channels_last)[0]
+def _for_cropping(frame: Tensor, dtype: torch.dtype) -> Tensor:
+    """(H, W, C) as batches are laid out, so that a crop is copied in whole rows."""
+    return frame[None].to(dtype, memory_format=torch.channels_last)[0].permute(1, 2, 0)
 
 
 def _whole_frame(prepare: Prepare, frame: Tensor) -> Tensor:
@@ -129,8 +141,7 @@ class Batches:
             self.simulated.advance(step)
         draws = list(zip(is_simulated, rng.random((settings.batch_size, 6)).tolist(), strict=True))
         crops = [self._crop(self.simulated if kind else self.real, *numbers) for kind, numbers in draws[self.part]]
-        # Stacking as (N, H, W, C) makes the batch channels-last in one copy.
-        halves = (torch.stack([crop.permute(1, 2, 0) for crop in half]).float() for half in zip(*crops, strict=True))
+        halves = (torch.cat(half).float().unflatten(0, (len(crops), -1)) for half in zip(*crops, strict=True))
         return Batch(*(half.permute(0, 3, 1, 2) for half in halves))
 
     def _crop(self, frames: RealFrames | SimulatedFrames | None, *numbers: float) -> list[Tensor]:
@@ -144,8 +155,8 @@ class Batches:
 
         assert frames
         halves = list(frames.crop(choice, window))
-        if self.settings.flips and (axes := [axis for axis, x in ((1, flip_rows), (2, flip_columns)) if x < 0.5]):
+        if self.settings.flips and (axes := [axis for axis, x in ((0, flip_rows), (1, flip_columns)) if x < 0.5]):
             halves = [half.flip(axes) for half in halves]
         if self.settings.turns:
-            halves = [half.rot90(int(4 * turn), (1, 2)) for half in halves]
+            halves = [half.rot90(int(4 * turn)) for half in halves]
         return halves

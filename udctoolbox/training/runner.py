@@ -193,8 +193,7 @@ class Trainer(Runner):
         means = run(batch)
         if self.world_size > 1:
             dist.all_reduce_params([p.grad for p in parameters if p.grad is not None], op="mean")
-        if self.settings.clip_grad_norm:  # not the wrapper's, which waits for the GPU in order to log the norm
-            nn.utils.clip_grad_norm_(parameters, self.settings.clip_grad_norm)
+            self._clip(parameters)
         wrapper.step()
         wrapper.zero_grad()
         return means
@@ -206,7 +205,13 @@ class Trainer(Runner):
                 values = {name: value * (len(part.clean) / len(batch.clean)) for name, value in losses(part).items()}
             torch.stack(list(values.values())).sum().backward(inputs=parameters)  # other networks get no gradients
             means = {name: value.detach() + means.get(name, 0) for name, value in values.items()}
+        if self.world_size == 1:  # here it is part of the graph
+            self._clip(parameters)
         return means
+
+    def _clip(self, parameters: list[Tensor]) -> None:
+        if self.settings.clip_grad_norm:  # not the wrapper's, which waits for the GPU in order to log the norm
+            nn.utils.clip_grad_norm_(parameters, self.settings.clip_grad_norm)
 
     @torch.no_grad()
     def _update_average(self) -> None:
