@@ -16,7 +16,7 @@ from udctoolbox.kernels.choice import REPAYS_COMPILING
 from udctoolbox.restorers.base import Restorer
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_WORTH_REDUCING = 500_000  # pixels in a frame; a smaller one takes little time at any precision
+_WORTH_REDUCING = 500_000  # pixels in a frame on a GPU; a smaller one takes little time at any precision
 _pixels_seen: Counter[type] = Counter()
 
 
