@@ -8,8 +8,8 @@ import argparse
 import torch
 
 import udctoolbox
-from udctoolbox.data.images import list_images, read_image
 from udctoolbox.inference.images import ready
+from udctoolbox.io.images import list_images, read_image
 from udctoolbox.restorers.diffusion import Diffusion
 
 

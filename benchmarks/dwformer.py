@@ -19,10 +19,10 @@ from timing import race
 from torch import Tensor, nn
 
 import udctoolbox
-from udctoolbox.devices import computes_in_bf16, pick_device
+from udctoolbox.core.devices import computes_in_bf16, pick_device
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import DTYPES
-from udctoolbox.restorers.dwformer import DWFormer
+from udctoolbox.restorers.dwformer.model import DWFormer
 from udctoolbox.training.graphs import graphed
 from udctoolbox.training.task import Batch, Losses
 

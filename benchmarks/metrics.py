@@ -8,9 +8,9 @@ import torch
 from skimage.color import deltaE_ciede2000, rgb2lab
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from udctoolbox.data.images import to_pixels, to_tensor
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.evaluation.protocols import Scorer
+from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.tools.common import print_table
 
 Score = Callable[[np.ndarray, np.ndarray], list[float]]

@@ -15,9 +15,9 @@ from timing import race
 
 import udctoolbox
 from udctoolbox.config import parse_overrides
-from udctoolbox.data.images import read_image
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.images import read_image
 from udctoolbox.training.batches import Batches
 from udctoolbox.training.runner import Trainer
 

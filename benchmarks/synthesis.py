@@ -13,8 +13,8 @@ from scipy.signal import fftconvolve
 from timing import race
 
 import udctoolbox
-from udctoolbox.data.images import Picture, to_pixels, write_picture
 from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.io.images import Picture, to_pixels, write_picture
 
 
 def script(photos: Path, psf: np.ndarray) -> None:

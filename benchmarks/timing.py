@@ -6,7 +6,7 @@ from statistics import median
 
 import torch
 
-from udctoolbox.devices import device_name, pick_device
+from udctoolbox.core.devices import device_name, pick_device
 
 Contenders = Mapping[str, Callable[[], object]]
 

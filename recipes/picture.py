@@ -5,10 +5,10 @@ import sys
 import torch
 
 import udctoolbox
-from udctoolbox.data.images import Picture, to_pixels, write_picture
 from udctoolbox.generators.base import Generator
 from udctoolbox.generators.simulation import Simulation
-from udctoolbox.reporting import centre, viewable
+from udctoolbox.io.images import Picture, to_pixels, write_picture
+from udctoolbox.reports.page import centre, viewable
 from udctoolbox.zoo.loading import load_as
 
 simulation = Simulation(load_as(Generator, "camera-poled"), seed=2027)

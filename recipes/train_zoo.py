@@ -20,9 +20,9 @@ from torch import Tensor
 
 import udctoolbox
 from udctoolbox.config import parse_overrides
+from udctoolbox.core.devices import pick_device
 from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.pairs import Pair
-from udctoolbox.devices import pick_device
 from udctoolbox.metrics.fidelity import PSNR
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.guided import Guided

@@ -9,8 +9,8 @@ import torch
 from hypothesis import settings
 
 import udctoolbox
-from udctoolbox.data.images import Picture, to_pixels, write_picture
 from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.io.images import Picture, to_pixels, write_picture
 from udctoolbox.registry import RESTORERS
 from udctoolbox.tools.cli import main
 

@@ -3,7 +3,7 @@ import torch
 
 import udctoolbox
 from udctoolbox.config import bundled_configs, load_config, merge
-from udctoolbox.devices import move
+from udctoolbox.core.devices import move
 from udctoolbox.metrics.perceptual import vgg16_features
 from udctoolbox.registry import RESTORERS
 from udctoolbox.training.settings import parse

@@ -7,7 +7,7 @@ import typer
 
 import udctoolbox
 from udctoolbox.config import parse_overrides
-from udctoolbox.console import note
+from udctoolbox.core.console import note
 from udctoolbox.tools.common import Assignments, Device, Display, Exclude, print_table
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import udctoolbox
-from udctoolbox.console import note
+from udctoolbox.core.console import note
 from udctoolbox.tools.common import Device, Display, Exclude, print_table
 
 
@@ -20,7 +20,7 @@ def calibrate(
     device: Device = None,
 ) -> None:
     """Fit a generator to a camera: its blur, haze, shading and noise."""
-    from udctoolbox.calibration.report import score_table
+    from udctoolbox.workflows.calibration_report import score_table
 
     note(f"Taking the pairs to be {input_space}; --input-space says otherwise.")
     result = udctoolbox.calibrate(

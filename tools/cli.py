@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from udctoolbox.console import note
+from udctoolbox.core.console import note
 from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.tools import (
     adapt,

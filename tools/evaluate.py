@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import udctoolbox
-from udctoolbox.files import check_output
+from udctoolbox.core.files import check_output
 from udctoolbox.tools.common import Device, Display, Precision, SelfEnsemble, print_table
 
 PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."

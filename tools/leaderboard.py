@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import udctoolbox
+from udctoolbox.core.files import check_output
 from udctoolbox.errors import InputError
-from udctoolbox.files import check_output
 from udctoolbox.tools.common import Device, Display, print_table
 from udctoolbox.tools.evaluate import Metrics, Protocol, Split
 
@@ -30,7 +30,7 @@ def leaderboard(
     device: Device = None,
 ) -> None:
     """Rank restorers beside the untouched input, and say which differences are more than chance."""
-    from udctoolbox.evaluation.standings import SUFFIXES
+    from udctoolbox.evaluation.leaderboard.standings import SUFFIXES
 
     sources = {Path(part).resolve() for entry in entries for part in (entry, entry.partition("=")[2])}
     for path in output or ():

@@ -8,7 +8,7 @@ import typer
 
 import udctoolbox
 from udctoolbox.config import parse_overrides
-from udctoolbox.console import console
+from udctoolbox.core.console import console
 from udctoolbox.tools.common import Assignments, Device
 
 INTERRUPTED = 130

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 from udctoolbox.errors import InputError as InputError
 
 if TYPE_CHECKING:
-    from udctoolbox.calibration.datasets import calibrate as calibrate
-    from udctoolbox.evaluation.leaderboard import leaderboard as leaderboard
+    from udctoolbox.core.modelfile import save as save
+    from udctoolbox.deploy.exporting import export as export
+    from udctoolbox.deploy.importing import import_weights as import_weights
+    from udctoolbox.evaluation.leaderboard.ranking import leaderboard as leaderboard
     from udctoolbox.evaluation.scoring import evaluate as evaluate
     from udctoolbox.inference.cost import measure as measure
-    from udctoolbox.inference.folders import restore_files as restore_files
+    from udctoolbox.inference.files import restore_files as restore_files
     from udctoolbox.inference.images import restore as restore
     from udctoolbox.inference.submission import write_submission as write_submission
-    from udctoolbox.modelfile import save as save
     from udctoolbox.registry import plugins as plugins
     from udctoolbox.training.launch import distill as distill
     from udctoolbox.training.launch import train as train
     from udctoolbox.workflows.adaptation import adapt as adapt
+    from udctoolbox.workflows.calibration import calibrate as calibrate
     from udctoolbox.workflows.checking import check as check
-    from udctoolbox.workflows.exporting import export as export
-    from udctoolbox.workflows.importing import import_weights as import_weights
     from udctoolbox.workflows.psf import psf as psf
     from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.zoo.loading import load as load
@@ -45,24 +45,24 @@ os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {
-    "export": "workflows.exporting",
-    "import_weights": "workflows.importing",
+    "export": "deploy.exporting",
+    "import_weights": "deploy.importing",
     "adapt": "workflows.adaptation",
-    "calibrate": "calibration.datasets",
+    "calibrate": "workflows.calibration",
     "measure": "inference.cost",
     "psf": "workflows.psf",
     "synthesize": "workflows.synthesis",
     "evaluate": "evaluation.scoring",
-    "leaderboard": "evaluation.leaderboard",
+    "leaderboard": "evaluation.leaderboard.ranking",
     "check": "workflows.checking",
-    "restore_files": "inference.folders",
+    "restore_files": "inference.files",
     "write_submission": "inference.submission",
     "restore": "inference.images",
     "plugins": "registry",
     "train": "training.launch",
     "distill": "training.launch",
     "load": "zoo.loading",
-    "save": "modelfile",
+    "save": "core.modelfile",
 }
 __all__ = ["InputError", *_HOMES]
 

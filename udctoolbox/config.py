@@ -11,8 +11,8 @@ from pprint import pformat
 from types import ModuleType
 from typing import Any
 
+from udctoolbox.core.files import PathLike
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.files import PathLike
 
 Config = dict[str, Any]
 _plugin_folders: list[Path] = []

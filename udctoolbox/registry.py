@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 
 from mmengine.registry import Registry
 
-from udctoolbox.console import note
+from udctoolbox.core.console import note
 from udctoolbox.errors import InputError, unknown
 
 PLUGIN_GROUP = "udctoolbox.plugins"
@@ -59,14 +59,13 @@ class ComponentRegistry(Registry):
     mmengine's own look-up imports any dotted name, which would let a model file run code.
     """
 
-    def __init__(self, kind: str, package: str | None = None) -> None:
+    def __init__(self, kind: str, *packages: str) -> None:
         super().__init__(kind, scope="udctoolbox")
-        self.package = package
+        self.packages = packages
 
     def names(self) -> list[str]:
         """Every registered name, built-in or from a plugin."""
-        if self.package:
-            _import_modules(self.package)
+        _import_modules(self.packages)
         load_plugins()
         return sorted(self.module_dict)
 
@@ -93,8 +92,8 @@ class ComponentRegistry(Registry):
             raise InputError(f"{name} cannot be built with these arguments: {error}") from error
 
     def _register_module(self, module: type, module_name: Any = None, force: bool = False) -> None:
-        if self.package and not module.__module__.startswith("udctoolbox."):
-            _import_modules(self.package)  # built-ins go first, so that it is the plugin that loses a name clash
+        if not module.__module__.startswith("udctoolbox."):
+            _import_modules(self.packages)  # built-ins go first, so that it is the plugin that loses a name clash
         for name in [module_name] if isinstance(module_name, str) else module_name or [module.__name__]:
             if name in self.module_dict and not force:
                 first, second = _package_of(self.module_dict[name]), _package_of(module)
@@ -103,9 +102,10 @@ class ComponentRegistry(Registry):
 
 
 @cache
-def _import_modules(package: str) -> None:
-    for module in pkgutil.iter_modules(import_module(package).__path__):
-        import_module(f"{package}.{module.name}")
+def _import_modules(packages: tuple[str, ...]) -> None:
+    for package in packages:
+        for module in pkgutil.iter_modules(import_module(package).__path__):
+            import_module(f"{package}.{module.name}")
 
 
 _plugin_packages: dict[str, str] = {}  # top-level module -> distribution
@@ -136,9 +136,11 @@ def _package_of(component: type) -> str:
     return _plugin_packages.get(module, module)
 
 
-GENERATORS = ComponentRegistry("generator", "udctoolbox.generators")
-DEGRADATIONS = ComponentRegistry("degradation", "udctoolbox.degradations")
-RESTORERS = ComponentRegistry("restorer", "udctoolbox.restorers")
+GENERATORS = ComponentRegistry("generator", "udctoolbox.generators", "udctoolbox.camera")
+DEGRADATIONS = ComponentRegistry("degradation", "udctoolbox.degradations", "udctoolbox.camera")
+RESTORERS = ComponentRegistry(
+    "restorer", "udctoolbox.restorers", "udctoolbox.restorers.baselines", "udctoolbox.restorers.dwformer"
+)
 ADAPTERS = ComponentRegistry("adapter", "udctoolbox.distillation")
 SAMPLERS = ComponentRegistry("sampler", "udctoolbox.diffusion")
 LOSSES = ComponentRegistry("loss", "udctoolbox.losses")

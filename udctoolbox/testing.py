@@ -17,9 +17,9 @@ import torch
 from torch import Tensor
 from torch.testing import assert_close
 
-from udctoolbox import modelfile
-from udctoolbox.component import Component, Model
-from udctoolbox.devices import seeded
+from udctoolbox.core import modelfile
+from udctoolbox.core.component import Component, Model
+from udctoolbox.core.seeding import seeded
 from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.registry import REGISTRIES, plugins
 

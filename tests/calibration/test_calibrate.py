@@ -9,11 +9,11 @@ import udctoolbox
 from udctoolbox import InputError
 from udctoolbox.calibration import camera as fitting
 from udctoolbox.calibration.camera import fit_camera, optics_of
-from udctoolbox.calibration.screening import align, screen
-from udctoolbox.data.colour import convert
+from udctoolbox.data.alignment import align, screen
 from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.pairs import fingerprint
 from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.io.colour import convert
 from udctoolbox.restorers.wiener import Wiener
 
 COMB = torch.tensor([0.1, 0, 0.2, 0, 0.4, 0, 0.2, 0, 0.1])

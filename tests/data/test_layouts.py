@@ -5,8 +5,8 @@ import pytest
 from scipy.io import savemat
 
 from udctoolbox import InputError
-from udctoolbox.data.images import read_picture, write_picture
 from udctoolbox.data.layouts import SCORING, TRAINING, VALIDATION, find_pairs
+from udctoolbox.io.images import read_picture, write_picture
 
 
 def names(pairs):

@@ -11,11 +11,11 @@ from scipy.io import loadmat, savemat
 from skimage.metrics import peak_signal_noise_ratio
 
 import udctoolbox
-from udctoolbox.data.encodings import ENCODINGS
-from udctoolbox.data.images import read_picture, to_pixels
 from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.generators.simulation import Simulation
+from udctoolbox.io.encodings import ENCODINGS
+from udctoolbox.io.images import read_picture, to_pixels
 from udctoolbox.training.datasets import ToneMapped, load_splits
 from udctoolbox.training.settings import parse
 

@@ -5,7 +5,7 @@ from torch.testing import assert_close
 from udctoolbox import InputError
 from udctoolbox.distillation.pairing import Pairing
 from udctoolbox.registry import ADAPTERS, RESTORERS
-from udctoolbox.restorers.student import PhoneUNet
+from udctoolbox.restorers.students import PhoneUNet
 
 TAPS = [("unet.encoder.0", "encoders.0"), ("unet.decoder.1.0", "bottleneck")]  # a ReLU overwrites the second
 

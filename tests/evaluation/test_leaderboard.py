@@ -9,13 +9,13 @@ import pytest
 from scipy.io import savemat
 
 import udctoolbox
-from udctoolbox.data.images import Picture, read_picture, write_picture
 from udctoolbox.evaluation import leaderboard as module
-from udctoolbox.evaluation.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW
+from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW
+from udctoolbox.evaluation.leaderboard.statistics import interval, paired_p
 from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.evaluation.results import write_result
-from udctoolbox.evaluation.statistics import interval, paired_p
 from udctoolbox.inference import cost
+from udctoolbox.io.images import Picture, read_picture, write_picture
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "a|b *c* $x^$"]
 

@@ -11,8 +11,8 @@ from scipy.io import savemat
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import udctoolbox
-from udctoolbox.data.images import Picture, read_picture, to_tensor, write_picture
 from udctoolbox.evaluation.protocols import Scorer
+from udctoolbox.io.images import Picture, read_picture, to_tensor, write_picture
 
 # Input PSNR and SSIM (standard, udc2020), then the same for UCMNet's outputs; by scikit-image in float64.
 REFERENCE = {

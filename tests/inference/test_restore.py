@@ -8,8 +8,8 @@ from PIL import Image
 
 import udctoolbox
 from udctoolbox import InputError
-from udctoolbox.data.colour import convert
-from udctoolbox.data.images import Picture, read_picture, write_picture
+from udctoolbox.io.colour import convert
+from udctoolbox.io.images import Picture, read_picture, write_picture
 
 RNG = np.random.default_rng(0)
 

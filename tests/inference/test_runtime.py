@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 import udctoolbox
 from udctoolbox import InputError
-from udctoolbox.blocks.tiling import tiled
 from udctoolbox.inference.cost import count_macs
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.layers.tiling import tiled
 from udctoolbox.restorers import base
 
 

@@ -5,7 +5,7 @@ import udctoolbox
 from udctoolbox.config import bundled_configs, load_config
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.registry import RESTORERS
-from udctoolbox.restorers.pdcrn import haar
+from udctoolbox.restorers.baselines.pdcrn import haar
 from udctoolbox.testing import check
 from udctoolbox.training.settings import parse
 

@@ -4,9 +4,9 @@ from torch.testing import assert_close
 
 import udctoolbox
 from udctoolbox import InputError
+from udctoolbox.camera.noise import FittedNoise
+from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.data.scenes import dead_leaves
-from udctoolbox.degradations.fitted_noise import FittedNoise
-from udctoolbox.degradations.fitted_optics import FittedOptics
 from udctoolbox.generators.cascade import Cascade
 from udctoolbox.restorers.guided import Guided
 from udctoolbox.restorers.wiener import Wiener

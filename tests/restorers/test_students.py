@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from udctoolbox.registry import RESTORERS
-from udctoolbox.restorers.restormer import MDTA, BiasFreeNorm
+from udctoolbox.restorers.baselines.restormer import MDTA, BiasFreeNorm
 
 
 def parameters(**config):

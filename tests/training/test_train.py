@@ -8,7 +8,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import udctoolbox
 from udctoolbox.config import dump_config
-from udctoolbox.data.images import Picture, read_picture, write_picture
+from udctoolbox.io.images import Picture, read_picture, write_picture
 from udctoolbox.training import runner
 from udctoolbox.training.checkpoints import load_checkpoint
 from udctoolbox.training.optimizers import learning_rate_share

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import udctoolbox
-from udctoolbox.data.images import Picture, read_picture, write_picture
+from udctoolbox.io.images import Picture, read_picture, write_picture
 
 
 @pytest.fixture(scope="module")

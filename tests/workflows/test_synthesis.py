@@ -8,9 +8,9 @@ from PIL import Image
 from scipy.signal import fftconvolve
 
 import udctoolbox
-from udctoolbox.data.images import read_image
 from udctoolbox.generators.cascade import Cascade
 from udctoolbox.generators.simulation import Simulation
+from udctoolbox.io.images import read_image
 from udctoolbox.training.batches import SimulatedFrames
 
 SMALL = ("--size", 24, 32)

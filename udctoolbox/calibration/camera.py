@@ -12,16 +12,16 @@ from udctoolbox.calibration.haze import Cells
 from udctoolbox.calibration.jitter import fit_jitter
 from udctoolbox.calibration.noise import fit_noise
 from udctoolbox.calibration.optics import fit_optics, new_optics
-from udctoolbox.calibration.screening import align, screen
-from udctoolbox.component import ModelInfo
-from udctoolbox.data.colour import check_space, convert, with_best_gain
+from udctoolbox.camera.inverse import deblur, dehaze
+from udctoolbox.camera.optics import FittedOptics, clipping
+from udctoolbox.core.component import ModelInfo
+from udctoolbox.core.devices import Device, pick_device
+from udctoolbox.data.alignment import align, screen
 from udctoolbox.data.pairs import listing
-from udctoolbox.degradations.fitted_grids import Size, shrink, size_of
-from udctoolbox.degradations.fitted_optics import FittedOptics, clipping
-from udctoolbox.devices import Device, pick_device
 from udctoolbox.errors import InputError
 from udctoolbox.generators.cascade import Cascade
-from udctoolbox.restorers.inversion import deblur, dehaze
+from udctoolbox.io.colour import check_space, convert, with_best_gain
+from udctoolbox.layers.grids import Size, shrink, size_of
 
 MOST_PAIRS, MOST_PIXELS, MOST_SCORED = 8, 13_000_000, 4
 """The fit takes as many pairs as both limits allow, and one at least. Of the others, a few are scored."""

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fft import irfft2, rfft2
 
-from udctoolbox.degradations.fitted_grids import enlarge, polynomials, shrink, size_of, unwrap, wrap
-from udctoolbox.degradations.fitted_optics import FittedOptics
+from udctoolbox.camera.optics import FittedOptics
+from udctoolbox.layers.grids import enlarge, polynomials, shrink, size_of, unwrap, wrap
 
 _CORRELATED_PIXELS = 4.0  # demosaicing makes about this many neighbours share their noise
 

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.degradations.fitted_grids import field, mix, shrink, size_of
-from udctoolbox.degradations.fitted_optics import FittedOptics, Haze
+from udctoolbox.camera.optics import FittedOptics, Haze
+from udctoolbox.layers.grids import field, mix, shrink, size_of
 
 
 @dataclass

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udctoolbox.calibration.core import detail
-from udctoolbox.degradations.fitted_grids import shrink, size_of
-from udctoolbox.degradations.fitted_optics import FittedOptics
+from udctoolbox.camera.optics import FittedOptics
+from udctoolbox.layers.grids import shrink, size_of
 
 # A fit absorbs part of its own pairs' deviations, and all of a single pair's, so a new capture's are never below these.
 _LEAST_SHIFT_PX, _LEAST_BLUR_PX2, _LEAST_HAZE, _LEAST_GAIN = 0.05, 0.05, 0.005, 0.003

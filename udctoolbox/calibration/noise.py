@@ -5,9 +5,9 @@ import torch.nn.functional as F
 from scipy.optimize import nnls
 from torch import Tensor
 
-from udctoolbox.degradations.fitted_grids import enlarge, shrink, size_of, unwrap, wrap
-from udctoolbox.degradations.fitted_noise import REACH, FittedNoise
-from udctoolbox.degradations.fitted_optics import clipping
+from udctoolbox.camera.noise import REACH, FittedNoise
+from udctoolbox.camera.optics import clipping
+from udctoolbox.layers.grids import enlarge, shrink, size_of, unwrap, wrap
 
 _BLOCK, _LAGS, _HOT_DEVIATIONS = 8, 3, 5.0
 

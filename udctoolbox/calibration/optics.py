@@ -9,9 +9,9 @@ from torch import Tensor
 from udctoolbox.calibration.core import fit_core
 from udctoolbox.calibration.haze import Cells, HazeFit
 from udctoolbox.calibration.patterns import fit_patterns
-from udctoolbox.data.colour import convert
-from udctoolbox.degradations.fitted_grids import Size, mix, power_of_two, shrink, size_of
-from udctoolbox.degradations.fitted_optics import FittedOptics, clipping
+from udctoolbox.camera.optics import FittedOptics, clipping
+from udctoolbox.io.colour import convert
+from udctoolbox.layers.grids import Size, mix, power_of_two, shrink, size_of
 
 _MOST_TILES = 200
 _ROUNDS = ((4, 200), (2, 150), (2, 100))

@@ -10,8 +10,8 @@ from torch.fft import irfft2, rfft2
 
 from udctoolbox.calibration.core import solve
 from udctoolbox.calibration.haze import Cells
-from udctoolbox.degradations.fitted_grids import power_of_two, shrink, spline, unwrap, wrap
-from udctoolbox.degradations.fitted_optics import STRAY_CELLS, FittedOptics, Haze
+from udctoolbox.camera.optics import STRAY_CELLS, FittedOptics, Haze
+from udctoolbox.layers.grids import power_of_two, shrink, spline, unwrap, wrap
 
 
 def fit_patterns(optics: FittedOptics, cells: Cells, gains: Tensor) -> None:

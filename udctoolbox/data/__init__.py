@@ -1,1 +1,1 @@
-"""Image files, pairs, the crop cache and procedural scenes."""
+"""Datasets of pairs: their layouts, alignment and audit, the crop cache, and procedural scenes."""

@@ -11,9 +11,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from udctoolbox.data.images import SUFFIXES, is_hidden, read_picture
 from udctoolbox.data.pairs import Source, mat_sources
 from udctoolbox.errors import InputError
+from udctoolbox.io.images import SUFFIXES, is_hidden, read_picture
 
 MAX_MEMBER_BYTES = 2 << 30
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from udctoolbox.console import progress_bar
+from udctoolbox.core.console import progress_bar
+from udctoolbox.core.files import atomic_path, write_text
+from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.pairs import Pair, Source, fingerprint, scene_fingerprint
-from udctoolbox.files import atomic_path, write_text
-from udctoolbox.threads import read_ahead
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from udctoolbox.data.encodings import recognise
-from udctoolbox.data.images import is_hidden, natural_order
+from udctoolbox.core.files import PathLike
 from udctoolbox.data.pairs import Pair, Source, folder_sources, listing, mat_sources, match
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.files import PathLike
+from udctoolbox.io.encodings import recognise
+from udctoolbox.io.images import is_hidden, natural_order
 
 _DEGRADED, _CLEAN = ("lq", "input", "degraded"), ("hq", "gt", "clean")
 _SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "val", "test": "test"}

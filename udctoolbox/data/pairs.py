@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-from udctoolbox.data.encodings import get_encoding
-from udctoolbox.data.images import grey_to_rgb, list_images, natural_order, read_picture, to_tensor
+from udctoolbox.core.threads import read_ahead
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.threads import read_ahead
+from udctoolbox.io.encodings import get_encoding
+from udctoolbox.io.images import grey_to_rgb, list_images, natural_order, read_picture, to_tensor
 
 
 @dataclass(frozen=True)

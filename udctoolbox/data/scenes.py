@@ -5,7 +5,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udctoolbox.data.colour import convert
+from udctoolbox.io.colour import convert
 
 _LEAVES_PER_MEGAPIXEL = 4300
 _POWER = 1.3  # of the tail of the leaves' sizes

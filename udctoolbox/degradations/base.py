@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from udctoolbox.component import Component
+from udctoolbox.core.component import Component
 from udctoolbox.errors import InputError
 from udctoolbox.registry import DEGRADATIONS
 

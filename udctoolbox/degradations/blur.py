@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from udctoolbox.blocks.padding import mirrored
+from udctoolbox.camera.psf import make_psf
 from udctoolbox.degradations.base import Degradation
-from udctoolbox.degradations.psf import make_psf
 from udctoolbox.errors import InputError
+from udctoolbox.layers.padding import mirrored
 from udctoolbox.registry import DEGRADATIONS
 
 

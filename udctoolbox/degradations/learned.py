@@ -7,11 +7,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udctoolbox.blocks.layers import Residual, start_near_zero
-from udctoolbox.blocks.padding import pad_to_multiple
-from udctoolbox.blocks.unet import PlainUNet
 from udctoolbox.degradations.base import Degradation
 from udctoolbox.errors import InputError
+from udctoolbox.layers.basic import Residual, start_near_zero
+from udctoolbox.layers.padding import pad_to_multiple
+from udctoolbox.layers.unet import PlainUNet
 from udctoolbox.registry import DEGRADATIONS
 
 

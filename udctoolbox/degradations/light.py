@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.data.colour import linear_to_srgb, srgb_to_linear
-from udctoolbox.data.encodings import Encoding
 from udctoolbox.degradations.base import Degradation, per_channel
+from udctoolbox.io.colour import linear_to_srgb, srgb_to_linear
+from udctoolbox.io.encodings import Encoding
 from udctoolbox.registry import DEGRADATIONS
 
 

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.blocks.padding import pad_to_multiple
 from udctoolbox.degradations.base import Degradation, per_channel
 from udctoolbox.errors import InputError
+from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.registry import DEGRADATIONS
 
 Pattern = Literal["RGGB", "BGGR", "GRBG", "GBRG"]

@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from udctoolbox.component import Component
+from udctoolbox.core.component import Component
 from udctoolbox.registry import SAMPLERS
 
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udctoolbox.blocks.padding import pad_to_multiple
+from udctoolbox.layers.padding import pad_to_multiple
 
 _DEPTH, _WIDTH = 8, 32
 _LEAST = 1e-4

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from udctoolbox.blocks.padding import pad_to_multiple
 from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.diffusion.extra import library
 from udctoolbox.diffusion.tiles import tiled
 from udctoolbox.errors import InputError, unknown
+from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.registry import check_arguments
 
 SCHEDULE_KEYS = (

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from udctoolbox.data.colour import convert
-from udctoolbox.degradations.fitted_noise import FittedNoise
-from udctoolbox.degradations.fitted_optics import CLIPPED, FittedOptics
+from udctoolbox.camera.noise import FittedNoise
+from udctoolbox.camera.optics import CLIPPED, FittedOptics
 from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.diffusion.samplers import Reverse
 from udctoolbox.errors import InputError
 from udctoolbox.generators.base import Generator
+from udctoolbox.io.colour import convert
 from udctoolbox.registry import GENERATORS, SAMPLERS
 
 _EXAMPLE_STAGES = dict(optics=dict(type="FittedOptics", frame_size=(32, 48), radius=2), noise=dict(type="FittedNoise"))

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor
 
-from udctoolbox.console import note
+from udctoolbox.core.console import note
 from udctoolbox.diffusion.extra import library
 from udctoolbox.diffusion.networks import SCHEDULE_KEYS
 from udctoolbox.errors import InputError

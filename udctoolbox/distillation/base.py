@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from udctoolbox.component import Component
+from udctoolbox.core.component import Component
 from udctoolbox.registry import ADAPTERS
 
 OUTPUT = "output"

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from udctoolbox.component import Model
+from udctoolbox.core.component import Model
+from udctoolbox.core.devices import Device
 from udctoolbox.data.archives import zip_sources
-from udctoolbox.data.encodings import get_encoding
 from udctoolbox.data.pairs import Pair, Source, check_same_shape, folder_sources, listing, mat_sources
-from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.stamps import model_stamp, source_stamp
 from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.encodings import get_encoding
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import MODEL_FILE, ModelLike
 

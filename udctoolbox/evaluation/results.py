@@ -8,10 +8,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from udctoolbox.core.files import PathLike, write_text
 from udctoolbox.data.pairs import dataset_fingerprint
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.protocols import Scores
-from udctoolbox.files import PathLike, write_text
 
 FORMAT = 1
 Result = dict[str, Any]

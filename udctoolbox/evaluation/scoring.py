@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from udctoolbox.console import note, progress_bar
-from udctoolbox.data.encodings import ENCODINGS
-from udctoolbox.data.images import to_tensor
+from udctoolbox.core.caches import Memo, digest
+from udctoolbox.core.console import note, progress_bar
+from udctoolbox.core.devices import Device, pick_device
+from udctoolbox.core.files import PathLike
+from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import SCORING, PairSet, require_set
 from udctoolbox.data.pairs import Pair, fingerprint
-from udctoolbox.devices import Device, pick_device
 from udctoolbox.evaluation.entries import INPUT, Entry, open_entry
 from udctoolbox.evaluation.protocols import Scorer, Scores, protocol_for
 from udctoolbox.evaluation.results import Result, ScoredImage, make_result
 from udctoolbox.evaluation.stamps import code_stamp, source_stamp
-from udctoolbox.files import PathLike
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.memo import Memo, digest
+from udctoolbox.io.encodings import ENCODINGS
+from udctoolbox.io.images import to_tensor
 from udctoolbox.registry import METRICS
-from udctoolbox.threads import read_ahead
 from udctoolbox.zoo.loading import ModelLike
 
 _TOGETHER = 6  # outputs that are held at once, and share the work on their reference

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from safetensors.torch import save as serialise
 
-from udctoolbox.component import Model
+from udctoolbox.core.caches import digest
+from udctoolbox.core.component import Model
 from udctoolbox.data.pairs import Source
 from udctoolbox.errors import InputError
-from udctoolbox.memo import digest
 
 
 def file_stamp(path: Path) -> tuple[object, ...]:

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from udctoolbox.component import Model
+from udctoolbox.core.component import Model
 from udctoolbox.registry import GENERATORS
 
 

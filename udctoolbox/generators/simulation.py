@@ -8,14 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.blocks.padding import mirrored
-from udctoolbox.data.colour import check_space, convert
-from udctoolbox.data.images import list_images, read_image
+from udctoolbox.core.files import PathLike
+from udctoolbox.core.seeding import derive_seed, seeded
 from udctoolbox.data.scenes import dead_leaves
-from udctoolbox.devices import derive_seed, seeded
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike
 from udctoolbox.generators.base import Generator
+from udctoolbox.io.colour import check_space, convert
+from udctoolbox.io.images import list_images, read_image
+from udctoolbox.layers.padding import mirrored
 
 DEFAULT_SIZE = (1024, 2048)
 

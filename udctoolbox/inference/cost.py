@@ -12,15 +12,16 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from udctoolbox.blocks.padding import pad_to_multiple
-from udctoolbox.component import evaluating
-from udctoolbox.data.images import MAX_PIXELS
-from udctoolbox.devices import Device, device_name, seeded
+from udctoolbox.core.component import evaluating
+from udctoolbox.core.devices import Device, device_name
+from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import DEFAULT_SIZE
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.images import MAX_PIXELS
+from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike
 

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udctoolbox.component import Model
-from udctoolbox.data.colour import convert
-from udctoolbox.data.encodings import get_encoding
-from udctoolbox.data.images import check_values, to_pixels, to_tensor
-from udctoolbox.devices import Device, move, pick_device
+from udctoolbox.core.component import Model
+from udctoolbox.core.devices import Device, move, pick_device
 from udctoolbox.errors import InputError
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.colour import convert
+from udctoolbox.io.encodings import get_encoding
+from udctoolbox.io.images import check_values, to_pixels, to_tensor
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike, load_as
 

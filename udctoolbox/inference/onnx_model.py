@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from udctoolbox.component import ModelInfo
+from udctoolbox.core.component import ModelInfo
+from udctoolbox.core.files import PathLike
+from udctoolbox.core.modelfile import METADATA_KEY
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike
-from udctoolbox.modelfile import METADATA_KEY
 from udctoolbox.restorers.base import Restorer
 
 

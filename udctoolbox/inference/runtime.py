@@ -8,12 +8,13 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from udctoolbox.blocks.padding import pad_to_multiple
-from udctoolbox.component import evaluating
-from udctoolbox.devices import computes_in_bf16, seeded
+from udctoolbox.core.component import evaluating
+from udctoolbox.core.devices import computes_in_bf16
+from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.kernels.choice import REPAYS_COMPILING
+from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.restorers.base import Restorer
+from udctoolbox.restorers.dwformer.cpu.choice import REPAYS_COMPILING
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _WORTH_REDUCING = 500_000  # pixels in a frame on a GPU; a smaller one takes little time at any precision

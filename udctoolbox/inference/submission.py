@@ -8,15 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from udctoolbox.console import progress_bar
-from udctoolbox.data.images import natural_order
+from udctoolbox.core.console import progress_bar
+from udctoolbox.core.devices import Device
+from udctoolbox.core.files import PathLike, atomic_path, check_output, one_or_more
+from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.pairs import Source, check_same_shape, folder_sources, mat_sources
-from udctoolbox.devices import Device
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike, atomic_path, check_output, one_or_more
 from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.threads import read_ahead
+from udctoolbox.io.images import natural_order
 from udctoolbox.zoo.loading import ModelLike
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from udctoolbox.component import Component
+from udctoolbox.core.component import Component
 from udctoolbox.errors import InputError
 from udctoolbox.registry import LOSSES
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from udctoolbox.component import Component
+from udctoolbox.core.component import Component
 from udctoolbox.registry import METRICS
 
 

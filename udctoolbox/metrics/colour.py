@@ -5,9 +5,9 @@ import math
 import torch
 from torch import Tensor
 
-from udctoolbox.component import Space
-from udctoolbox.data.colour import convert
+from udctoolbox.core.component import Space
 from udctoolbox.errors import InputError
+from udctoolbox.io.colour import convert
 from udctoolbox.metrics.base import Metric
 from udctoolbox.registry import METRICS
 

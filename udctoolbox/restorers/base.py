@@ -7,11 +7,11 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor
 
-from udctoolbox.blocks.padding import pad_to_multiple
-from udctoolbox.blocks.tiling import bytes_per_pixel, tiled
-from udctoolbox.component import Model
-from udctoolbox.devices import seeded
+from udctoolbox.core.component import Model
+from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
+from udctoolbox.layers.padding import pad_to_multiple
+from udctoolbox.layers.tiling import bytes_per_pixel, tiled
 from udctoolbox.registry import RESTORERS
 
 CPU_TILE_BYTES = 1 << 30

@@ -8,10 +8,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udctoolbox.core.replay import replayed
 from udctoolbox.errors import InputError
 from udctoolbox.registry import RESTORERS
-from udctoolbox.replay import replayed
-from udctoolbox.restorers.inversion import CameraRestorer
+from udctoolbox.restorers.physical import CameraRestorer
 
 
 class _Residual(nn.Module):

@@ -4,10 +4,10 @@ from typing import Any
 
 from torch import Tensor
 
+from udctoolbox.core.replay import replayed
 from udctoolbox.errors import InputError
 from udctoolbox.registry import RESTORERS
-from udctoolbox.replay import replayed
-from udctoolbox.restorers.inversion import CameraRestorer
+from udctoolbox.restorers.physical import CameraRestorer
 
 
 @RESTORERS.register_module()

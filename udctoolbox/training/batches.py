@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from udctoolbox.core.seeding import derive_seed
 from udctoolbox.data.cache import CachedPair, array_opener, save_array
-from udctoolbox.data.images import to_pixels, to_tensor
-from udctoolbox.devices import derive_seed
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import Simulation
+from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.training.settings import Settings
 from udctoolbox.training.task import Batch
 

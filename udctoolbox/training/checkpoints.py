@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from udctoolbox.console import note
-from udctoolbox.data.images import natural_order
+from udctoolbox.core.console import note
+from udctoolbox.core.files import atomic_path
 from udctoolbox.errors import InputError
-from udctoolbox.files import atomic_path
+from udctoolbox.io.images import natural_order
 
 FORMAT = 1
 _KEPT = 2

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from torch import Tensor
 
-from udctoolbox.console import progress_bar
+from udctoolbox.core.console import progress_bar
+from udctoolbox.core.files import write_text
+from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.cache import CachedPair, cache_pairs
-from udctoolbox.data.encodings import ENCODINGS
-from udctoolbox.data.images import Picture, to_pixels, write_picture
 from udctoolbox.data.layouts import TRAINING, VALIDATION, clip_of, find_set, require_set
 from udctoolbox.data.pairs import Pair, Source, scene_fingerprint, without
 from udctoolbox.errors import InputError
-from udctoolbox.files import write_text
 from udctoolbox.generators.simulation import Simulation
+from udctoolbox.io.encodings import ENCODINGS
+from udctoolbox.io.images import Picture, to_pixels, write_picture
 from udctoolbox.registry import GENERATORS
-from udctoolbox.threads import read_ahead
 from udctoolbox.training.settings import Data, Settings
 
 _MOST_HELD_OUT = 20

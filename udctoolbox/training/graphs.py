@@ -5,8 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
-from udctoolbox.component import keeping_buffers
-from udctoolbox.replay import Graph, can_replay, trying
+from udctoolbox.core.component import keeping_buffers
+from udctoolbox.core.replay import Graph, can_replay, trying
 from udctoolbox.training.task import Batch, Losses
 
 Pass = Callable[[Batch], Losses]

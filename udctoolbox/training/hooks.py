@@ -10,14 +10,14 @@ from mmengine import dist
 from mmengine.hooks import Hook
 from rich.progress import Progress
 
-from udctoolbox.console import note
+from udctoolbox.core.console import note
+from udctoolbox.core.seeding import seeded
 from udctoolbox.data.cache import CachedPair
-from udctoolbox.data.images import as_saved, to_tensor
 from udctoolbox.data.pairs import read_pairs
-from udctoolbox.devices import seeded
 from udctoolbox.errors import DivergedError
 from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.evaluation.results import ScoredImage, mean_scores
+from udctoolbox.io.images import as_saved, to_tensor
 from udctoolbox.training.checkpoints import save_checkpoint
 from udctoolbox.training.runner import Trainer
 from udctoolbox.training.task import Losses, Sample

@@ -15,11 +15,11 @@ import torch.distributed
 import torch.multiprocessing
 
 from udctoolbox.config import Config
-from udctoolbox.console import console
-from udctoolbox.devices import Device, pick_device
+from udctoolbox.core.console import console
+from udctoolbox.core.devices import Device, pick_device
+from udctoolbox.core.files import PathLike
 from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.evaluation.results import Result
-from udctoolbox.files import PathLike
 from udctoolbox.training import setup
 from udctoolbox.training.batches import check_shares
 from udctoolbox.training.session import run_session, stop_on_signal

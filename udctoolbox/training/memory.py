@@ -8,7 +8,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from udctoolbox.component import keeping_buffers
+from udctoolbox.core.component import keeping_buffers
 from udctoolbox.training.task import Batch, Losses, Task
 
 _USABLE = 0.6  # of the free memory: gradients, work space and validation need the rest

@@ -6,7 +6,7 @@ from datetime import timedelta
 from udctoolbox.config import dump_config
 from udctoolbox.evaluation.protocols import protocol_for
 from udctoolbox.evaluation.results import Result, make_result, score_table, write_result
-from udctoolbox.reporting import Report, new_figure
+from udctoolbox.reports.page import Report, new_figure
 from udctoolbox.training.hooks import ValidationHook
 from udctoolbox.training.runner import State, Trainer
 from udctoolbox.training.workdir import Recipe

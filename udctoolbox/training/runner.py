@@ -17,8 +17,9 @@ from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import BaseLoop, Runner
 from torch import Tensor, nn
 
-from udctoolbox.component import Model
-from udctoolbox.devices import computes_in_bf16, device_name, seeded
+from udctoolbox.core.component import Model
+from udctoolbox.core.devices import computes_in_bf16, device_name
+from udctoolbox.core.seeding import seeded
 from udctoolbox.training.batches import Batches
 from udctoolbox.training.graphs import Pass, graphed
 from udctoolbox.training.memory import fitting_batch, free_bytes

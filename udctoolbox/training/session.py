@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from mmengine import dist
 
-from udctoolbox import modelfile
-from udctoolbox.console import note, progress_bar
+from udctoolbox.core import modelfile
+from udctoolbox.core.console import note, progress_bar
+from udctoolbox.core.devices import move
 from udctoolbox.data.pairs import dataset_fingerprint
-from udctoolbox.devices import move
 from udctoolbox.training.batches import Batches, RealFrames, SimulatedFrames
 from udctoolbox.training.checkpoints import load_checkpoint
 from udctoolbox.training.hooks import CheckpointHook, LogHook, ValidationHook

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
-from udctoolbox.component import Space
 from udctoolbox.config import Config
+from udctoolbox.core.component import Space
 from udctoolbox.errors import InputError
 from udctoolbox.registry import check_arguments
 

@@ -10,15 +10,15 @@ from typing import Any
 
 import torch
 
-from udctoolbox import modelfile
-from udctoolbox.component import Model
 from udctoolbox.config import Config, find_config, import_custom, leaves, load_config, merge, override, plain
-from udctoolbox.console import note
+from udctoolbox.core import modelfile
+from udctoolbox.core.component import Model
+from udctoolbox.core.console import note
+from udctoolbox.core.files import PathLike
+from udctoolbox.core.seeding import seeded
 from udctoolbox.data.pairs import dataset_fingerprint
-from udctoolbox.devices import seeded
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.evaluation.stamps import model_stamp
-from udctoolbox.files import PathLike
 from udctoolbox.generators.simulation import DEFAULT_SIZE, Simulation
 from udctoolbox.registry import GENERATORS, check_arguments
 from udctoolbox.training.checkpoints import load_checkpoint

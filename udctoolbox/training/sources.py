@@ -7,9 +7,9 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from udctoolbox.component import Model
 from udctoolbox.config import Config, leaves
-from udctoolbox.devices import seeded
+from udctoolbox.core.component import Model
+from udctoolbox.core.seeding import seeded
 from udctoolbox.diffusion.pretrained import fetch
 from udctoolbox.errors import InputError
 from udctoolbox.restorers.diffusion import Diffusion

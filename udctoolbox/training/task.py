@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
-from udctoolbox.component import Model
+from udctoolbox.core.component import Model
 from udctoolbox.registry import ComponentRegistry
-from udctoolbox.reporting import Report
+from udctoolbox.reports.page import Report
 
 TASKS = ComponentRegistry("task", "udctoolbox.training.tasks")
 

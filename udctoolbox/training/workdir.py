@@ -9,12 +9,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from udctoolbox import modelfile
-from udctoolbox.component import Model
 from udctoolbox.config import Config, dump_config
-from udctoolbox.data.images import is_hidden, natural_order
+from udctoolbox.core import modelfile
+from udctoolbox.core.component import Model
+from udctoolbox.core.files import PathLike, make_folder, write_text
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike, make_folder, write_text
+from udctoolbox.io.images import is_hidden, natural_order
 from udctoolbox.zoo.loading import MODEL_FILE
 
 DEFAULT_ROOT = Path("work_dirs")

@@ -9,20 +9,20 @@ from typing import Any
 
 import torch
 
-from udctoolbox import modelfile
-from udctoolbox.calibration.datasets import calibrate
 from udctoolbox.config import load_config, override
-from udctoolbox.console import note
-from udctoolbox.data.colour import check_space
+from udctoolbox.core import modelfile
+from udctoolbox.core.console import note
+from udctoolbox.core.devices import Device, pick_device
+from udctoolbox.core.files import PathLike, check_output, write_text
 from udctoolbox.data.layouts import TRAINING, require_set
 from udctoolbox.data.pairs import Pair, scene_fingerprint, without
-from udctoolbox.devices import Device, pick_device
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike, check_output, write_text
+from udctoolbox.io.colour import check_space
 from udctoolbox.registry import RESTORERS
 from udctoolbox.training.launch import train
 from udctoolbox.training.settings import parse
 from udctoolbox.training.workdir import WorkDir
+from udctoolbox.workflows.calibration import calibrate
 from udctoolbox.workflows.held_out import HeldOut, score_held_out, verdict, write_report
 
 DEFAULT_MINUTES = 10.0

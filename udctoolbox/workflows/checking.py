@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
-from udctoolbox.console import progress_bar
-from udctoolbox.data.images import check_values, list_images, natural_order, read_picture
+from udctoolbox.core.console import progress_bar
+from udctoolbox.core.files import PathLike
+from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import PairSet, find_sets
 from udctoolbox.data.likeness import Likeness, copies, likeness, shared_scenes
+from udctoolbox.data.pair_faults import Finding, Inspected, inspect, odd_ones_out
 from udctoolbox.data.pairs import Pair
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.protocols import Scorer
-from udctoolbox.files import PathLike
-from udctoolbox.threads import read_ahead
-from udctoolbox.workflows.pair_faults import Finding, Inspected, inspect, odd_ones_out
+from udctoolbox.io.images import check_values, list_images, natural_order, read_picture
 
 Scenes = dict[str, Likeness]
 

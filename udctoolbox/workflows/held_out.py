@@ -9,13 +9,13 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from udctoolbox.data.colour import with_best_gain
-from udctoolbox.data.images import Picture, as_saved, read_image, to_pixels, to_tensor, write_picture
+from udctoolbox.core.devices import Device
 from udctoolbox.data.pairs import Pair
-from udctoolbox.devices import Device
 from udctoolbox.inference.images import ready, restore_frames
+from udctoolbox.io.colour import with_best_gain
+from udctoolbox.io.images import Picture, as_saved, read_image, to_pixels, to_tensor, write_picture
 from udctoolbox.metrics.fidelity import PSNR
-from udctoolbox.reporting import Report
+from udctoolbox.reports.page import Report
 from udctoolbox.restorers.wiener import Wiener
 from udctoolbox.zoo.loading import ModelLike
 

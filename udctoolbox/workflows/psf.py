@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from udctoolbox.console import note
-from udctoolbox.data.colour import convert
-from udctoolbox.data.images import list_images, read_image
-from udctoolbox.degradations.optics import LAYOUTS, display_psf
-from udctoolbox.degradations.psf import energy_radius, fuse_brackets, make_psf
+from udctoolbox.camera.panels import LAYOUTS, display_psf
+from udctoolbox.camera.psf import energy_radius, fuse_brackets, make_psf
+from udctoolbox.core.console import note
+from udctoolbox.core.files import PathLike, atomic_path, check_output
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike, atomic_path, check_output
-from udctoolbox.reporting import new_figure
+from udctoolbox.io.colour import convert
+from udctoolbox.io.images import list_images, read_image
+from udctoolbox.reports.page import new_figure
 
 _DECADES = 6
 

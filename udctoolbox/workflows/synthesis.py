@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from udctoolbox.console import note, progress_bar
-from udctoolbox.data.images import Picture, to_pixels, write_picture
+from udctoolbox.core.console import note, progress_bar
+from udctoolbox.core.devices import Device, pick_device
+from udctoolbox.core.files import PathLike, make_folder, write_text
+from udctoolbox.core.seeding import derive_seed
+from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.pairs import fingerprint, listing
 from udctoolbox.degradations.sensor import Quantise
-from udctoolbox.devices import Device, derive_seed, pick_device
 from udctoolbox.errors import InputError
-from udctoolbox.files import PathLike, make_folder, write_text
 from udctoolbox.generators.base import Generator
 from udctoolbox.generators.simulation import Simulation
-from udctoolbox.threads import read_ahead
+from udctoolbox.io.images import Picture, to_pixels, write_picture
 from udctoolbox.zoo.loading import ModelLike, generator_from_config, is_generator_config, load_as
 
 DEFAULT_COUNT = 16

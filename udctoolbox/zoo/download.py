@@ -4,9 +4,9 @@ import hashlib
 import re
 from pathlib import Path
 
-from udctoolbox.console import console, note
+from udctoolbox.core.console import console, note
+from udctoolbox.core.files import cache_dir, make_folder
 from udctoolbox.errors import InputError
-from udctoolbox.files import cache_dir, make_folder
 from udctoolbox.zoo.index import Card, card
 
 _HUB = re.compile(r"hf://(?P<repo_id>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<filename>.+)")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from udctoolbox.console import note
+from udctoolbox.core.console import note
+from udctoolbox.core.files import PathLike
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.files import PathLike
 from udctoolbox.registry import check_arguments, load_plugins
 
 FORMAT = 1

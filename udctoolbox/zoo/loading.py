@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from udctoolbox import modelfile
-from udctoolbox.component import Model, ModelInfo
 from udctoolbox.config import bundled_configs, load_config, override
+from udctoolbox.core import modelfile
+from udctoolbox.core.component import Model, ModelInfo
+from udctoolbox.core.files import PathLike
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.files import PathLike
 from udctoolbox.registry import GENERATORS, check_arguments
 from udctoolbox.zoo.download import pull
 from udctoolbox.zoo.index import cards

@@ -7,13 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udctoolbox.component import Model
-from udctoolbox.data.colour import with_best_gain
+from udctoolbox.core.component import Model
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.noise import noise_curve
 from udctoolbox.generators.base import Generator
+from udctoolbox.io.colour import with_best_gain
 from udctoolbox.registry import GENERATORS, RESTORERS
-from udctoolbox.reporting import Report, new_figure
+from udctoolbox.reports.page import Report, new_figure
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Task, Update
 from udctoolbox.training.tasks.discriminators import DISCRIMINATORS

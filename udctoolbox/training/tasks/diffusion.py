@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from udctoolbox.devices import seeded
+from udctoolbox.core.seeding import seeded
 from udctoolbox.diffusion.noising import reverse_states, with_known_noise
 from udctoolbox.errors import InputError
-from udctoolbox.reporting import Report, centre
+from udctoolbox.reports.page import Report, centre
 from udctoolbox.restorers.diffusion import Diffusion
 from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Update
 from udctoolbox.training.tasks.supervised import Supervised

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from udctoolbox.blocks.padding import pad_to_multiple
+from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.registry import ComponentRegistry
 
 DISCRIMINATORS = ComponentRegistry("discriminator")

@@ -14,7 +14,7 @@ from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.inference.cost import MACS_SIZE, measure
 from udctoolbox.inference.images import restore_frames
 from udctoolbox.registry import RESTORERS
-from udctoolbox.reporting import Report
+from udctoolbox.reports.page import Report
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.training.task import TASKS, Batch, Losses, Sample
 from udctoolbox.training.tasks.supervised import Supervised, check_restorer

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
-from udctoolbox.component import Model
+from udctoolbox.core.component import Model
 from udctoolbox.errors import InputError
 from udctoolbox.inference.images import restore_frames
 from udctoolbox.inference.runtime import Runtime

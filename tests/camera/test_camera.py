@@ -1,0 +1,71 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from udctoolbox import InputError
+from udctoolbox.calibration.noise import fit_noise
+from udctoolbox.camera.optics import FittedOptics
+from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.layers.grids import Tiling, window
+
+
+@given(st.integers(1, 150), st.integers(1, 150))
+def test_tiles_join_into_the_frame(height, width):
+    image = torch.rand(2, 3, height, width)
+    assert_close(Tiling((height, width), 8).apply(image, lambda spectra, _: spectra), image)
+
+
+def test_a_window_mirrors_as_often_as_it_takes():
+    assert window(torch.arange(3)[None], 0, -4, 1, 11)[0].tolist() == [2, 2, 1, 0, 0, 1, 2, 2, 1, 0, 0]
+
+
+def test_the_core_is_a_convolution():
+    optics, image = FittedOptics(frame_size=(90, 131), radius=8, degree=0), torch.rand(1, 3, 90, 131)
+    optics.core = torch.randn_like(optics.core) / 17
+    expected = F.conv2d(image, optics.core[0, :, None].flip(2, 3), groups=3)
+    assert_close(optics.blur(image)[..., 8:-8, 8:-8], expected)
+
+
+def test_the_linear_part_has_an_adjoint_and_is_the_prediction_less_black():
+    optics = FittedOptics(frame_size=(50, 70), radius=8, degree=2, cell=2, offset=(2, -4))
+    for name in ("core", "shading", "haze_pattern", "orders", "stripes", "black", "stray"):
+        getattr(optics, name).normal_(0, 0.02)
+    optics.haze_profile.fill_(-2)
+    x, other, y = 0.9 * torch.rand(3, 1, 3, 50, 70)
+    (adjoint,) = torch.autograd.grad(optics.linear(other.requires_grad_()), other, y)
+    assert_close((optics.linear(x) * y).sum(), (x * adjoint).sum(), rtol=1e-4, atol=1e-3)
+    assert_close(optics.predict(x), optics.linear(x) + optics.black_level())
+
+
+def test_smaller_scenes_are_simulated_and_larger_ones_refused():
+    optics, scene = FittedOptics(frame_size=(40, 60), radius=4), torch.rand(1, 3, 21, 33)
+    assert_close(optics(scene), scene)
+    with pytest.raises(InputError, match="60x40"):
+        optics(torch.rand(1, 3, 41, 60))
+
+
+def demosaiced_noise(signal):
+    """Shot and read noise and hot pixels on an RGGB mosaic, interpolated bilinearly."""
+    sites = torch.tensor([[[1, 0], [0, 0]], [[0, 1], [1, 0]], [[0, 0], [0, 1]]]).repeat(1, 160, 160)
+    raw = (2e-5 + 4e-4 * signal).sqrt() * torch.randn_like(signal) + 0.3 * (torch.rand_like(signal) < 5e-4)
+    full, cross = torch.tensor([[[1, 2, 1], [2, 4, 2], [1, 2, 1]], [[0, 1, 0], [1, 4, 1], [0, 1, 0]]]) / 4
+    return F.conv2d(raw * sites, torch.stack([full, cross, full])[:, None], padding=1, groups=3)
+
+
+def test_fitted_noise_is_like_the_sensors():
+    signal = torch.stack([dead_leaves(320, 320, seed) for seed in range(3)]) * 0.5 + 0.05
+    sensor = fit_noise(signal + demosaiced_noise(signal), signal, 1.0)
+    sensor.jitter = 0
+    for level in (0.08, 0.3):
+        flat = torch.full((4, 3, 320, 320), level)
+        real, simulated = demosaiced_noise(flat), sensor(flat) - flat
+        assert 0.6 < (simulated > 0.2).sum() / (real > 0.2).sum() < 1.5
+        real, simulated = (noise.clamp(max=0.05) for noise in (real, simulated))
+        by_phase = (F.pixel_unshuffle(noise, 2).std((0, 2, 3)) for noise in (simulated, real))
+        assert_close(*by_phase, rtol=0.1, atol=0)
+        for dim in (2, 3):
+            correlation = ((noise * noise.roll(1, dim)).mean() / noise.var() for noise in (simulated, real))
+            assert_close(*correlation, rtol=0, atol=0.05)

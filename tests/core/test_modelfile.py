@@ -1,0 +1,69 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import load_file, save_file
+
+import udctoolbox
+from udctoolbox import InputError
+from udctoolbox.core.component import ModelInfo
+from udctoolbox.generators.cascade import Cascade
+
+
+def rewrite(source, **changes):
+    with safe_open(source, "pt") as file:
+        header = json.loads(file.metadata()["udctoolbox"])
+    save_file(load_file(source), "changed.safetensors", {"udctoolbox": json.dumps(header | changes)})
+    return "changed.safetensors"
+
+
+def test_a_file_stands_alone():
+    np.save("psf.npy", np.random.default_rng(0).random((5, 7, 3)))
+    generator = Cascade(stages=dict(z=dict(type="PSFBlur", psf="psf.npy"), a=dict(type="Clip", high=0.5)))
+    generator.info = ModelInfo("srgb", (0.0, 2.0), ["abc"], "CC0")
+    udctoolbox.save(generator, "g.safetensors")
+    Path("psf.npy").unlink()
+    state = torch.get_rng_state()
+    loaded = udctoolbox.load("g.safetensors")
+    assert torch.equal(state, torch.get_rng_state())
+    image = torch.rand(1, 3, 9, 9)
+    assert torch.equal(loaded(image), generator(image))
+    assert (loaded.info, list(loaded.stages)) == (generator.info, ["z", "a"])
+
+
+def test_defaults_are_stored_so_that_changing_them_changes_no_file(model_file):
+    assert udctoolbox.load(model_file).config()["mlp_ratios"] == [2, 4, 4, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        dict(config={"type": "os.system", "command": "touch ran"}),
+        dict(
+            kind="generator", config={"type": "Cascade", "stages": {"a": {"type": "os.system", "command": "touch ran"}}}
+        ),
+    ],
+)
+def test_only_registered_types_are_built(model_file, changes):
+    with pytest.raises(InputError, match=r"Unknown \w+ 'os\.system'"):
+        udctoolbox.load(rewrite(model_file, **changes))
+    assert not Path("ran").exists()
+
+
+def test_foreign_files_are_named(model_file, udctool, pairs):
+    save_file({"w": torch.zeros(1)}, "other.safetensors")
+    torch.save({"w": torch.zeros(1)}, "pickled.pth")
+    Path("cut.safetensors").write_bytes(model_file.read_bytes()[:5000])
+    for name in ("other.safetensors", "pickled.pth", "cut.safetensors", pairs / "LQ/0.png"):
+        code, _, error = udctool("restore", name, pairs / "LQ", "-o", "out")
+        assert code == 2 and f"{name} is not a udctoolbox model file" in error and error.count("\n") == 1
+
+
+def test_newer_formats_and_wrong_weights_are_refused(model_file):
+    with pytest.raises(InputError, match="format 2"):
+        udctoolbox.load(rewrite(model_file, format=2))
+    with pytest.raises(InputError, match="do not fit"):
+        udctoolbox.load(rewrite(model_file, config={"type": "DWFormer", "width": 4}))

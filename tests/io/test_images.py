@@ -1,0 +1,105 @@
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from udctoolbox import InputError
+from udctoolbox.io.colour import convert
+from udctoolbox.io.images import Picture, list_images, read_image, read_picture, to_pixels, to_tensor, write_picture
+
+RGB = np.random.default_rng(0).integers(256, size=(12, 20, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".TIF", ".npy"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_16_bit_ramp_keeps_every_level(suffix, channels):
+    ramp = np.arange(1024, dtype=np.uint16).reshape(32, 32, 1).repeat(channels, 2)
+    write_picture(f"ü x{suffix}", Picture(to_pixels(to_tensor(ramp), np.uint16)))
+    back = read_picture(f"ü x{suffix}").pixels
+    assert back.dtype == np.uint16 and np.array_equal(back, ramp)
+
+
+def test_one_image_in_every_format_is_one_tensor():
+    Image.fromarray(RGB).save("a.png")
+    np.save("b.npy", RGB)
+    np.save("c.npy", RGB / 255)
+    np.save("d.npy", np.asfortranarray(RGB / 255).astype(">f4"))
+    tifffile.imwrite("planar.tif", RGB.transpose(2, 0, 1).astype(np.uint16) * 257, photometric="rgb", planarconfig=2)
+    tifffile.imwrite("float.tif", (RGB / 255).astype(np.float32), photometric="rgb")
+    for path in list_images("."):
+        torch.testing.assert_close(read_image(path), to_tensor(RGB), msg=str(path))
+
+
+def test_exif_orientation_is_applied_once():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(RGB).save("turned.png", exif=exif)
+    write_picture("again.png", read_picture("turned.png"))
+    assert np.array_equal(read_picture("again.png").pixels, np.rot90(RGB, -1))
+
+
+def test_palette_bilevel_and_cmyk_images():
+    palette = Image.fromarray(RGB).quantize(16)
+    palette.save("palette.png")
+    Image.fromarray(RGB[..., 0] > 127).save("bilevel.png")
+    Image.new("RGB", (16, 16), (200, 60, 60)).convert("CMYK").save("cmyk.jpg")
+    assert np.array_equal(read_picture("palette.png").pixels, palette.convert("RGB"))
+    assert np.array_equal(read_image("bilevel.png")[1], RGB[..., 0] > 127)
+    assert np.abs(read_picture("cmyk.jpg").pixels[8, 8] - np.array([200, 60, 60])).max() < 40  # through a profile
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".npy"])
+@pytest.mark.parametrize("kept", [0, 0.3, 0.9])
+def test_a_truncated_file_is_refused(suffix, kept):
+    path = Path(f"cut{suffix}")
+    write_picture(path, Picture(np.tile(RGB, (8, 8, 1))))
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(InputError, match=r"cut\.\w+ is cut short"):
+        read_picture(path)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        (RGB.astype(np.float32), "scale them"),
+        (RGB / 127.5 - 1, "scale them"),
+        (RGB.astype(np.int64), "int64"),
+        (np.full((4, 4, 3), np.nan), "NaN"),
+        (RGB.transpose(2, 0, 1), "shape"),
+    ],
+)
+def test_ambiguous_arrays_are_refused(array, message):
+    np.save("odd.npy", array)
+    with pytest.raises(InputError, match=message):
+        read_image("odd.npy")
+
+
+def test_an_oversized_image_is_refused_from_its_header():
+    Image.fromarray(RGB).save("huge.png")
+    content = bytearray(Path("huge.png").read_bytes())
+    content[16:24] = struct.pack(">II", 40_000, 40_000)
+    content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
+    Path("huge.png").write_bytes(content)
+    with pytest.raises(InputError, match="40000x40000"):
+        read_picture("huge.png")
+
+
+def test_listing_skips_system_files_and_sorts_naturally():
+    for name in ("10.PNG", "2.jpg", "._2.jpg", ".DS_Store", "Thumbs.db", "sub/1.png", "__MACOSX/3.png"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).touch()
+    assert [path.as_posix() for path in list_images(".")] == ["2.jpg", "10.PNG", "sub/1.png"]
+
+
+@given(st.floats(0, 500))
+def test_the_srgb_curve_inverts(value):
+    linear = torch.tensor(value, dtype=torch.float64)
+    assert convert(convert(linear, "linear", "srgb"), "srgb", "linear").item() == pytest.approx(value, abs=1e-7)
+    assert convert(torch.tensor(0.5), "srgb", "linear").item() == pytest.approx(0.21404, abs=1e-5)

@@ -1,0 +1,1 @@
+"""A physical model of an under-display camera, which simulates and inverts."""

@@ -1,0 +1,69 @@
+"""Inverting a calibrated camera over the whole frame, in a fixed number of steps that export to ONNX."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.fft import rfft2
+
+from udctoolbox.camera.optics import FittedOptics, Haze
+from udctoolbox.layers.grids import enlarge, mix, shrink, wrap
+
+_HAZE_STEPS, _HAZE_RELAXATION = 6, 0.8
+_GREY = 0.9
+"""The prior's belief that detail is shared by the channels. It lets one fill in what the PSF erased in another."""
+
+
+def dehaze(optics: FittedOptics, light: Tensor) -> Tensor:
+    """What the core alone would have drawn: the frame without black level, shading, haze and crosstalk.
+
+    The scene is solved for on cells, by relaxation with the inverse of the mean PSF as the preconditioner.
+    """
+    light = (light - optics.black_level()) / optics.gain()
+    haze, seen = Haze(optics, optics.cell), shrink(light, optics.cell)
+    reach = optics.radius // optics.cell + 1
+    taps, cells = (torch.arange(-n, n + 1, device=light.device) for n in (optics.radius, reach))
+    binning = (1 - (taps / optics.cell - cells[:, None]).abs()).clamp(min=0)
+    core = rfft2(wrap(binning @ optics.core[0] @ binning.T, haze.period))
+    variation = optics.core_gain(haze.size) - optics.core[0].sum((1, 2), keepdim=True)
+    # ONNX has no complex numbers, so anything but a product is done on pairs of reals.
+    total = torch.view_as_real(core) + torch.view_as_real(haze.transfer) * haze.shading.mean((1, 2)).view(-1, 1, 1, 1)
+    power = total.square().sum(-1, keepdim=True)
+    conjugate = torch.stack([total[..., 0], -total[..., 1]], -1)
+    undo = torch.view_as_complex(conjugate / (power + 2e-3 * power[:, :1, :1] + 1e-12))
+    scene = haze.cells(haze.spectrum(seen) * undo)
+    for _ in range(_HAZE_STEPS):
+        sharp = haze.cells(haze.spectrum(scene) * core) + variation * scene
+        error = mix(optics.core_unmix, seen - haze(scene)) - sharp
+        scene = scene + _HAZE_RELAXATION * haze.cells(haze.spectrum(error) * undo)
+    return mix(optics.core_unmix, light - enlarge(haze(scene), optics.cell, optics.frame_size))
+
+
+def deblur(optics: FittedOptics, sharp: Tensor, noise: Tensor, penalties: Sequence[float]) -> Tensor:
+    """Wiener estimates with each tile's own core, one for each penalty, for noise of variance (N, C).
+
+    The prior's precision across channels is a multiple of the identity less a rank-one term, so the system of each
+    frequency has a closed form (Sherman and Morrison).
+    """
+    weights, terms = optics.core_terms()
+    real, imaginary = terms[..., 0].contiguous(), terms[..., 1].contiguous()
+    down, right = optics.tiling.frequencies(sharp.device)
+    roughness = (4 - 2 * down.cos() - 2 * right.cos()) / optics.scene_contrast / (1 - _GREY)
+    precision = 1 / noise[:, None, None, :, None, None]
+
+    def change(spectra: Tensor, rows: slice) -> Tensor:
+        a, b = torch.tensordot(weights[rows], real, 1), torch.tensordot(weights[rows], imaginary, 1)
+        c, d = torch.view_as_real(spectra).unbind(-1)
+        weighted_a, weighted_b = a * precision, b * precision
+        matched = (weighted_a * c).addcmul_(weighted_b, d), (weighted_a * d).addcmul_(weighted_b, c, value=-1)
+        power = (weighted_a * a).addcmul_(weighted_b, b)
+        estimates = []
+        for penalty in penalties:
+            inverse = (power + (penalty * roughness + 1e-6)).reciprocal_()
+            shared = roughness * (penalty * _GREY / optics.channels)
+            coupling = inverse * (shared / (1 - shared * inverse.sum(-3, keepdim=True)))
+            parts = [part * inverse for part in matched]
+            estimates.append([part.addcmul_(coupling, part.sum(-3, keepdim=True)) for part in parts])
+        return torch.complex(*(torch.cat(parts, -3) for parts in zip(*estimates, strict=True)))
+
+    return optics.tiling.apply(sharp, change)

@@ -1,0 +1,1 @@
+"""Ranking several entries, and the files that show the ranking."""

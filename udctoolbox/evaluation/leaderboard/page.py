@@ -1,0 +1,128 @@
+"""The leaderboard as one HTML file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from udctoolbox.data.pairs import Pair
+from udctoolbox.evaluation.entries import INPUT, Entry
+from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, Board
+from udctoolbox.evaluation.leaderboard.published import Quoted
+from udctoolbox.evaluation.leaderboard.tables import COSTS, Cell, Table, board_table, label, quoted_table, tests_table
+from udctoolbox.evaluation.results import format_score
+from udctoolbox.evaluation.scoring import Bench
+from udctoolbox.io.images import encode, to_pixels, to_tensor
+from udctoolbox.reports.page import new_figure, render, shrink
+
+_WORST, _MOST_SHOWN, _LONGEST_PX = 3, 8, 2048
+_KEPT_PAIRS = 32
+_CLEAN = Entry("clean (reference)", lambda pair, degraded, clean: clean, lambda pair: "clean")
+
+
+class Previews:
+    """Pictures of outputs. On a small dataset a model's are kept as it is scored, so the page need not run it again."""
+
+    def __init__(self, bench: Bench, entries: Sequence[Entry]) -> None:
+        self.bench = bench
+        self.entries = {entry.name: entry for entry in entries} | {INPUT_NAME: INPUT}
+        if len(bench.pairs) <= _KEPT_PAIRS and bench.memo.enabled:
+            bench.on_output = lambda entry, pair, pixels: self._keep(entry, pair, pixels) if entry.model else None
+
+    def _keep(self, entry: Entry, pair: Pair, pixels: np.ndarray) -> bytes:
+        channels = [1, 0, 2] if pixels.shape[2] == 4 else [0, 1, 2] if pixels.shape[2] == 3 else [0]  # Gr, R, B, Gb
+        jpeg = encode(to_pixels(shrink(to_tensor(pixels)[channels], _LONGEST_PX)), ".jpeg")
+        self.bench.memo.write(("preview", self.bench.key(entry, pair)), jpeg)
+        return jpeg
+
+    def sources(self, pair: Pair, entries: Sequence[Entry]) -> list[str]:
+        halves: Callable[[], tuple[np.ndarray, np.ndarray]] = cache(pair.pixels)
+        pictures = (
+            self.bench.memo.read(("preview", self.bench.key(entry, pair)))
+            or self._keep(entry, pair, entry.output(pair, *halves()))
+            for entry in entries
+        )
+        return [_uri(picture, "jpeg") for picture in pictures]
+
+
+def page(boards: Sequence[Board], quoted: Sequence[Quoted], previews: Previews | None) -> str:
+    """The entries that were scored just now, and so have pictures, are on the first board."""
+    sections = [
+        {
+            "table": board_table(board),
+            "tests": tests_table(board),
+            "plot": _plot(board),
+            "worst": _worst_table(board),
+            "viewer": _viewer(board, previews) if previews and not index else None,
+        }
+        for index, board in enumerate(boards)
+    ]
+    quotes = quoted_table(quoted) if quoted else None
+    return render("leaderboard.html", title="Leaderboard", boards=sections, quoted=quotes)
+
+
+def _uri(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _worst_table(board: Board) -> Table:
+    count, metric = min(_WORST, board.dataset["pairs"]), board.ranked_by
+    rows = []
+    for row in board.rows:
+        cells = [Cell(i["name"], i[metric], f"({format_score(metric, i[metric])})") for i in board.worst(row, count)]
+        rows.append([Cell(row.name), *cells, *[Cell("-")] * (count - len(cells))])
+    return Table(f"Worst images, by {label(metric)}", ["Entry", *("Worst", "Second", "Third")[:count]], rows, [])
+
+
+def _viewer(board: Board, previews: Previews) -> dict[str, Any]:
+    """The worst image of each of the best entries, then their second worst, until there are enough."""
+    rows = [row for row in board.rows if row.name in previews.entries and row.name != INPUT_NAME][:_MOST_SHOWN]
+    worst = [[image["name"] for image in board.worst(row, _WORST)] for row in rows]
+    names = list(dict.fromkeys(names[place] for place in range(_WORST) for names in worst if place < len(names)))
+    rows.insert(0, next(row for row in board.rows if row.name == INPUT_NAME))
+    pairs, images = {pair.name: pair for pair in previews.bench.pairs}, []
+    for name in names[:_WORST] or list(pairs)[:1]:
+        scores = [next(image for image in row.images if image["name"] == name)[board.ranked_by] for row in rows]
+        sources = previews.sources(pairs[name], [*(previews.entries[row.name] for row in rows), _CLEAN])
+        captions = [f"{format_score(board.ranked_by, score)} {label(board.ranked_by)}" for score in scores]
+        images.append({"name": name, "sources": sources, "scores": [*captions, ""]})
+    return {"entries": [*(row.name for row in rows), _CLEAN.name], "images": images}
+
+
+def _plot(board: Board) -> str | None:
+    """Quality against each cost. An entry that is no model has no cost, and is a line."""
+    rows = [row for row in board.rows if row.rank]
+    if not any(row.cost for row in rows):
+        return None
+    from matplotlib import rc_context
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    metric, svg = board.ranked_by, io.BytesIO()
+    style = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "udctoolbox", "font.size": 10}
+    with rc_context(style), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
+        figure, axes = new_figure(len(COSTS), height=3.6 + 0.1 * len(rows))
+        for plot, (key, (title, unit)) in zip(axes, COSTS.items(), strict=True):
+            handles = []
+            for index, row in enumerate(rows):
+                mean, colour = row.mean[metric], f"C{index % 10}"
+                if not (row.cost and row.cost[key]):
+                    handles.append(plot.axhline(mean, color=colour, linestyle="--", linewidth=1))
+                    continue
+                point = row.cost[key] / unit, mean
+                handles += plot.plot(*point, "o", color=colour)
+                plot.vlines(point[0], *(row.intervals[metric] or (mean, mean)), color=colour, alpha=0.5)
+                plot.annotate(str(row.rank), point, xytext=(5, 4), textcoords="offset points")
+            plot.set(xlabel=title, xscale="log")
+            plot.margins(0.15)
+            plot.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+            plot.xaxis.set_major_formatter("{x:g}")
+            plot.grid(alpha=0.3)
+        axes[0].set_ylabel(label(metric))
+        names = [f"{row.rank}  {''.join(c if c.isprintable() else ' ' for c in row.name[-50:])}" for row in rows]
+        figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False)
+        figure.savefig(svg, format="svg", metadata={"Date": None})
+    return _uri(svg.getvalue(), "svg+xml")

@@ -1,0 +1,129 @@
+"""Scoring, costing and ranking several entries."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from udctoolbox.core.caches import Memo
+from udctoolbox.core.component import Model
+from udctoolbox.core.console import note
+from udctoolbox.core.devices import Device, device_name
+from udctoolbox.core.files import PathLike, cache_dir
+from udctoolbox.errors import InputError, unknown
+from udctoolbox.evaluation.entries import Entry, open_entry
+from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, make_boards
+from udctoolbox.evaluation.leaderboard.page import Previews
+from udctoolbox.evaluation.leaderboard.published import PUBLISHED
+from udctoolbox.evaluation.leaderboard.standings import Standings
+from udctoolbox.evaluation.protocols import Scorer
+from udctoolbox.evaluation.results import Result, read_result
+from udctoolbox.evaluation.scoring import Bench
+from udctoolbox.inference.cost import MACS_SIZE, measure
+from udctoolbox.zoo.loading import ModelLike
+
+
+def leaderboard(
+    entries: Sequence[ModelLike] | Mapping[str, ModelLike],
+    data: PathLike | None = None,
+    *,
+    protocol: str | None = None,
+    metrics: Sequence[str] = (),
+    lpips: bool = True,
+    rank_by: str = "psnr",
+    published: Sequence[str] = (),
+    split: str | None = None,
+    display: str | None = None,
+    cache: bool = True,
+    device: Device = None,
+) -> Standings:
+    """Rank models, folders of outputs, challenge submissions and saved ``.json`` results, beside the input.
+
+    A mapping, or ``"NAME=PATH"``, names the rows. All but saved results are scored on ``data`` as by ``evaluate``;
+    without ``data``, a work dir stands for its ``result.json``. Each protocol and set of images gets a board of its
+    own. ``published`` quotes the literature on ``"toled"``, ``"poled"`` or ``"synth"``. With ``cache``, nothing that is
+    unchanged since an earlier call is scored or timed again.
+    """
+    for name in set(published) - PUBLISHED.keys():
+        raise unknown("dataset with published scores", name, PUBLISHED)
+    if isinstance(entries, str | Path | Model):
+        entries = [entries]
+    named = list(entries.items()) if isinstance(entries, Mapping) else [_split_name(entry) for entry in entries]
+    if not named:
+        raise InputError("A leaderboard needs at least one entry.")
+    saved = {index: _saved(entry, data) for index, (_, entry) in enumerate(named)}
+    names = _distinct([name or _own_name(entry, saved[index]) for index, (name, entry) in enumerate(named)])
+    results = [result | {"entry": names[index], "cost": None} for index, result in saved.items() if result]
+    previews = None
+
+    if fresh := [index for index, result in saved.items() if result is None]:
+        if data is None:
+            raise InputError(f"{names[fresh[0]]} is not a saved result, so it must be scored. Give pairs with --data.")
+        bench = Bench.open(data, protocol, metrics, split, display, device, Memo(cache_dir("leaderboard"), cache))
+        opened = [replace(open_entry(named[index][1], bench.pairs, bench.device), name=names[index]) for index in fresh]
+        if lpips and _suits_lpips(bench):
+            bench.scorer = Scorer(bench.scorer.name, ["LPIPS", *metrics])
+        if rank_by not in bench.scorer.configs:
+            raise unknown("score to rank by", rank_by, bench.scorer.configs)
+        previews = Previews(bench, opened)
+        scored = bench.score(opened)
+        results[:0] = [result | {"cost": _cost(entry, bench)} for entry, result in zip(opened, scored, strict=True)]
+
+    boards = make_boards(results, rank_by)
+    if len(boards) > 1:
+        note(f"The entries differ in protocol or data, so they are ranked apart, on {len(boards)} boards.")
+    return Standings(boards, [row for name in dict.fromkeys(published) for row in PUBLISHED[name]], previews)
+
+
+def _split_name(entry: ModelLike) -> tuple[str | None, ModelLike]:
+    """``NAME=PATH``, unless that is itself a path. Both may hold ``=``: the split is where an existing path starts."""
+    if not isinstance(entry, str) or Path(entry).exists():
+        return None, entry
+    splits = [(entry[:at], entry[at + 1 :]) for at in range(1, len(entry) - 1) if entry[at] == "="]
+    return next((split for split in splits if Path(split[1]).exists()), splits[-1] if splits else (None, entry))
+
+
+def _saved(entry: ModelLike, data: PathLike | None) -> Result | None:
+    if isinstance(entry, Model):
+        return None
+    path = Path(entry) / "result.json" if data is None and (Path(entry) / "result.json").is_file() else Path(entry)
+    if path.suffix.lower() != ".json" or path.is_dir():
+        return None
+    result = read_result(path)
+    if result.get("kind", "restorer") != "restorer":
+        raise InputError(f"{path} holds the scores of a {result['kind']}, but a leaderboard ranks restorers.")
+    return result
+
+
+def _own_name(entry: ModelLike, saved: Result | None) -> str:
+    return saved["entry"] if saved else type(entry).__name__ if isinstance(entry, Model) else str(entry)
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    taken, counts = {INPUT_NAME: None}, Counter[str]()
+    for name in names:
+        candidate = name
+        while candidate in taken:
+            counts[name] += 1
+            candidate = f"{name} ({counts[name] + 1})"
+        taken[candidate] = None
+    return list(taken)[1:]
+
+
+def _suits_lpips(bench: Bench) -> bool:
+    height, width, channels = bench.pairs[0].clean.decode().shape
+    return channels in (1, 3) and min(height, width) >= 16
+
+
+def _cost(entry: Entry, bench: Bench) -> dict[str, Any] | None:
+    """Latency is timed at the size that MACs are counted at: a full frame would take a CPU thirty times as long."""
+    if entry.model is None:
+        return None
+    key = ("cost", entry.stamp(bench.pairs[0]), device_name(bench.device), torch.get_num_threads(), torch.__version__)
+    if not (cost := bench.memo.get(key)):
+        cost = asdict(measure(entry.model, entry.model.frame_size or (MACS_SIZE, MACS_SIZE), bench.device))
+        bench.memo.put(key, cost := cost | {"size": list(cost["size"])})
+    return cost

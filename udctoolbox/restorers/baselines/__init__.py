@@ -1,0 +1,1 @@
+"""Published restorers to compare with."""

@@ -1,0 +1,1 @@
+"""DWFormer's layers as Numba kernels."""
