@@ -45,7 +45,7 @@ class Unguided(Guided):
     """The guided network on the frame as it is, scaled by the camera's mean gain."""
 
     def prepare(self, frame: Tensor) -> Tensor:
-        frame = frame / self.optics.cell_gain().mean((2, 3), keepdim=True)
+        frame = frame / self.camera.optics.cell_gain().mean((2, 3), keepdim=True)
         return torch.cat([frame, *[torch.zeros_like(frame)] * len(self.penalties)], 1)
 
 
@@ -82,7 +82,7 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
 def prediction_psnr(model: Any, pair: Pair) -> float:
     """How well the model's camera predicts a degraded frame from the clean one, with no gain fitted to it."""
     degraded, clean = (half[None].to(pick_device()) for half in pair.tensors())
-    return PSNR()(model.to(clean.device).optics.predict(clean).clamp(0, 1), degraded).item()
+    return PSNR()(model.to(clean.device).camera.optics.predict(clean).clamp(0, 1), degraded).item()
 
 
 def main() -> None:

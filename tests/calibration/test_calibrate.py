@@ -8,7 +8,7 @@ from torch.testing import assert_close
 import udctoolbox
 from udctoolbox import InputError
 from udctoolbox.calibration import camera as fitting
-from udctoolbox.calibration.camera import fit_camera, optics_of
+from udctoolbox.calibration.camera import fit_camera
 from udctoolbox.data.alignment import align, screen
 from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.pairs import fingerprint
@@ -49,7 +49,7 @@ def test_a_known_camera_is_recovered_from_pairs_that_differ_in_exposure(monkeypa
     monkeypatch.setattr(fitting, "MOST_PAIRS", 2)
     clean, gains = scenes(3), torch.tensor([[1.25, 1.2, 1.1], [0.8, 1 / 1.2, 1 / 1.1], [0.6, 0.7, 0.8]])
     camera, findings = fit_camera("abc", capture(light(clean) * gains[..., None, None]), clean, device="cpu")
-    optics, unseen = optics_of(camera), scenes(1, first=9)
+    optics, unseen = camera.optics, scenes(1, first=9)
     assert (findings.rejected, findings.fitted, findings.scores["c"].fitted) == ({}, ["a", "b"], None)
     assert_close(torch.tensor(list(findings.gains.values())), gains, rtol=0.05, atol=0)
     assert psnr(optics.predict(unseen), light(unseen)) > 44  # rounding alone moves the fit by half a decibel
@@ -71,9 +71,9 @@ def test_clipped_srgb_with_a_large_common_offset():
     assert (degraded[:2] > 0.999).any() and (clean[:2] > 0.999).any()
     camera, findings = fit_camera("ab", degraded[:2], clean[:2], space="srgb", device="cpu")
     assert not findings.rejected and findings.offset == pytest.approx((6, -9), abs=0.5)
-    assert camera.info.input_space == optics_of(camera).space == "srgb"
+    assert camera.info.input_space == camera.optics.space == "srgb"
     inner = (..., slice(12, -12), slice(12, -12))
-    assert psnr(optics_of(camera).predict(clean[2:])[inner], degraded[2:][inner]) > 34
+    assert psnr(camera.optics.predict(clean[2:])[inner], degraded[2:][inner]) > 34
 
 
 def test_the_fit_repeats_exactly_and_leaves_the_random_state_alone():
@@ -142,7 +142,7 @@ def test_one_real_pair_predicts_the_other(samples, display, forward, inverse):
     scores = []
     for seen, unseen in ((slice(0, 1), slice(1, 2)), (slice(1, 2), slice(0, 1))):
         camera, _ = fit_camera("a", degraded[seen], clean[seen])
-        predicted, restored = optics_of(camera).predict(clean[unseen]), Wiener(camera=camera).restore(degraded[unseen])
+        predicted, restored = camera.optics.predict(clean[unseen]), Wiener(camera=camera).restore(degraded[unseen])
         scores.append([psnr(predicted, degraded[unseen]), psnr(restored, clean[unseen])])
         assert udctoolbox.save(camera, "camera.safetensors").stat().st_size < 1_000_000
     assert (torch.tensor(scores).mean(0) > torch.tensor([forward, inverse])).all()

@@ -63,7 +63,7 @@ def test_foreign_files_are_named(model_file, udctool, pairs):
 
 
 def test_newer_formats_and_wrong_weights_are_refused(model_file):
-    with pytest.raises(InputError, match="format 2"):
-        udctoolbox.load(rewrite(model_file, format=2))
+    with pytest.raises(InputError, match="format 3"):
+        udctoolbox.load(rewrite(model_file, format=3))
     with pytest.raises(InputError, match="do not fit"):
         udctoolbox.load(rewrite(model_file, config={"type": "DWFormer", "width": 4}))

@@ -6,7 +6,7 @@ import torch
 
 import udctoolbox
 from udctoolbox.data.cache import cache_pairs
-from udctoolbox.data.pairs import Pair, Source
+from udctoolbox.data.pairs import LazyImage, Pair
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.training.batches import Batches, RealFrames, SimulatedFrames
 from udctoolbox.training.settings import parse
@@ -16,7 +16,7 @@ POSITIONS = np.stack([*np.mgrid[:21, :25], np.full((21, 25), 255)], 2).astype(np
 
 
 def batches(config, prepare=lambda frame: frame, simulated=None, **ranks):
-    source = Source.of_array("positions", POSITIONS)
+    source = LazyImage.of_array("positions", POSITIONS)
     real = RealFrames(cache_pairs([Pair("a", source, source)], Path("cache")), prepare, torch.device("cpu"))
     return Batches(parse(config), real, simulated, **ranks)
 

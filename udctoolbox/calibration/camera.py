@@ -13,13 +13,13 @@ from udctoolbox.calibration.jitter import fit_jitter
 from udctoolbox.calibration.noise import fit_noise
 from udctoolbox.calibration.optics import fit_optics, new_optics
 from udctoolbox.camera.inverse import deblur, dehaze
+from udctoolbox.camera.model import Camera
 from udctoolbox.camera.optics import FittedOptics, clipping
 from udctoolbox.core.component import ModelInfo
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.data.alignment import align, screen
 from udctoolbox.data.pairs import listing
 from udctoolbox.errors import InputError
-from udctoolbox.generators.cascade import Cascade
 from udctoolbox.io.colour import check_space, convert, with_best_gain
 from udctoolbox.layers.grids import Size, shrink, size_of
 
@@ -48,20 +48,8 @@ class Findings:
     offset: tuple[float, float]
     """Where the peak of the PSF lies, down and right, in pixels."""
     gains: dict[str, list[float]] = field(default_factory=dict)
-    """Every accepted pair's gain on light by channel, against the camera's. ``expose`` applies or undoes it."""
+    """Every accepted pair's gain on light by channel, against the camera's. ``optics.expose`` applies or undoes it."""
     scores: dict[str, Score] = field(default_factory=dict)
-
-
-def optics_of(camera: Cascade) -> FittedOptics:
-    optics = camera.stages["optics"]
-    assert isinstance(optics, FittedOptics)
-    return optics
-
-
-def expose(camera: Cascade, frame: Tensor, gain: Tensor | Sequence[float]) -> Tensor:
-    """A degraded frame (..., C, H, W) as it would be with its light multiplied by ``gain`` (C,)."""
-    space = optics_of(camera).space
-    return convert(convert(frame, space, "linear") * torch.as_tensor(gain).to(frame)[:, None, None], "linear", space)
 
 
 @torch.no_grad()
@@ -73,7 +61,7 @@ def fit_camera(
     space: str = "linear",
     peak: float = 1.0,
     device: Device = None,
-) -> tuple[Cascade, Findings]:
+) -> tuple[Camera, Findings]:
     """Fit a camera to pairs of images (C, H, W). It comes back on the CPU, with the stages ``optics`` and ``noise``.
 
     The sequences may read their images on demand: only the fitted pairs are held in memory together.
@@ -103,9 +91,8 @@ def fit_camera(
     mixing = _mixing_space(seen[:2], scenes[:2], offset, peak) if space == "srgb" else "linear"
     optics = new_optics(shape, offset, mixing, peak)
     gains = dict(zip(chosen, fit_optics(optics, seen, scenes, ~held_out), strict=True))
-    camera = Cascade(stages=dict(optics=optics), frame_size=optics.frame_size)
     predicted = torch.stack(
-        [expose(camera, optics.predict(x[None])[0], gains[i]) for i, x in zip(chosen, scenes, strict=True)]
+        [optics.expose(optics.predict(x[None])[0], gains[i]) for i, x in zip(chosen, scenes, strict=True)]
     )
     findings = Findings(rejected, [names[index] for index in chosen], offset)
     for index, *frames in zip(chosen, seen, predicted, scenes, strict=True):
@@ -116,7 +103,7 @@ def fit_camera(
         frame, scene = (half[index].to(device, torch.float32) for half in (degraded, clean))
         gains[index] = _gain(optics, frame, scene)
         if index in scored:
-            prediction = expose(camera, optics.predict(scene[None])[0], gains[index])
+            prediction = optics.expose(optics.predict(scene[None])[0], gains[index])
             findings.scores[names[index]] = _score(frame, prediction, scene, held_out=None, peak=peak)
     findings.gains = {names[index]: gains[index].tolist() for index in accepted}
 
@@ -124,7 +111,7 @@ def fit_camera(
     veil = float((optics.gain() * optics.veil(shrink(light, optics.cell))).mean() / optics.linear(light).mean())
     fit_jitter(optics, seen, predicted.clamp(0, peak), veil, torch.stack(list(gains.values())))
     noise = fit_noise(seen[:4, :, :2048, :2048].cpu(), predicted[:4, :, :2048, :2048].cpu(), peak)
-    camera = Cascade(stages=dict(optics=optics, noise=noise), frame_size=optics.frame_size).cpu().eval()
+    camera = Camera(stages=dict(optics=optics, noise=noise)).cpu().eval()
     description = f"A camera calibrated on {len(chosen)} pair{'s' * (len(chosen) > 1)}."
     camera.info = ModelInfo("srgb" if space == "srgb" else "linear", (0.0, peak), description=description)
     return camera, findings

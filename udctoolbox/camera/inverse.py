@@ -6,12 +6,39 @@ import torch
 from torch import Tensor
 from torch.fft import rfft2
 
+from udctoolbox.camera.noise import FittedNoise
 from udctoolbox.camera.optics import FittedOptics, Haze
+from udctoolbox.io.colour import convert
 from udctoolbox.layers.grids import enlarge, mix, shrink, wrap
 
 _HAZE_STEPS, _HAZE_RELAXATION = 6, 0.8
 _GREY = 0.9
 """The prior's belief that detail is shared by the channels. It lets one fill in what the PSF erased in another."""
+
+
+def invert(
+    optics: FittedOptics, sensor: FittedNoise, frame: Tensor, penalties: Sequence[float]
+) -> tuple[Tensor, Tensor]:
+    """See ``Camera.invert``."""
+
+    def finish(light: Tensor) -> Tensor:
+        if optics.space != "linear":  # the sRGB curve is steep below zero
+            light = convert(light.clamp(min=-0.01), "linear", optics.space)
+        return optics.displace(light, -1)
+
+    sharp = dehaze(optics, convert(frame, optics.space, "linear"))
+    estimates = deblur(optics, sharp, _noise(optics, sensor, frame), penalties)
+    sharp = sharp / optics.core[0].sum((1, 2), keepdim=True).clamp(min=0.02 * optics.core[0].abs().sum() / 3)
+    return finish(estimates), finish(sharp)
+
+
+def _noise(optics: FittedOptics, sensor: FittedNoise, frame: Tensor) -> Tensor:
+    """The mean variance (N, C) of each frame's noise, in the units of the dehazed frame."""
+    level = shrink(frame, 16)
+    rounding = 1 / (12 * sensor.levels**2) if sensor.levels else 1e-10
+    deviation = (sensor.variance(level) * sensor.misfit + rounding).sqrt()
+    spread = convert(level + deviation, optics.space, "linear") - convert(level, optics.space, "linear")
+    return spread.square().mean((2, 3)) / optics.cell_gain().mean((2, 3)).square()
 
 
 def dehaze(optics: FittedOptics, light: Tensor) -> Tensor:

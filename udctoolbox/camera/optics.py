@@ -140,18 +140,18 @@ class FittedOptics(Degradation):
 
     @replayed
     def forward(self, image: Tensor) -> Tensor:
-        return self._expose(image, jitter=True)
+        return self._capture(image, jitter=True)
 
     def predict(self, clean: Tensor) -> Tensor:
         """The mean camera's frame, without noise or clipping, in the images' own colour space."""
-        return self._expose(clean, jitter=False)
+        return self._capture(clean, jitter=False)
 
     def linear(self, scene: Tensor) -> Tensor:
         """The linear part: light in and out, for frames of the calibrated size, without black level or highlights."""
         scene = self.displace(scene)
         return self.gain() * (mix(self.core_mix, self.blur(scene)) + self.veil(shrink(scene, self.cell)))
 
-    def _expose(self, clean: Tensor, jitter: bool) -> Tensor:
+    def _capture(self, clean: Tensor, jitter: bool) -> Tensor:
         (height, width), (rows, columns) = size_of(clean), self.frame_size
         if clean.shape[1] != self.channels or height > rows or width > columns:
             raise InputError(
@@ -175,6 +175,11 @@ class FittedOptics(Degradation):
                 exposure, balance = (torch.randn(len(clean), n, 1, 1, device=clean.device) for n in (1, self.channels))
                 light = light * (self.exposure_jitter[0] * exposure + self.exposure_jitter[1] * balance).exp()
             return convert(light, "linear", self.space)[..., top : top + height, left : left + width]
+
+    def expose(self, frame: Tensor, gain: Tensor | Sequence[float]) -> Tensor:
+        """A degraded frame (..., C, H, W) as it would be with its light multiplied by ``gain`` (C,)."""
+        light = convert(frame, self.space, "linear") * torch.as_tensor(gain).to(frame)[:, None, None]
+        return convert(light, "linear", self.space)
 
     def displace(self, image: Tensor, sign: int = 1) -> Tensor:
         return window(image, -sign * self.offset[0], -sign * self.offset[1], *size_of(image))

@@ -10,10 +10,11 @@ from safetensors.torch import save as serialise
 
 from udctoolbox.core.component import Model, ModelInfo
 from udctoolbox.core.files import PathLike, atomic_path
+from udctoolbox.core.migrations import migrate_config
 from udctoolbox.errors import InputError
 from udctoolbox.registry import GENERATORS, RESTORERS
 
-FORMAT = 1
+FORMAT = 2
 METADATA_KEY = "udctoolbox"
 _REGISTRIES = {registry.name: registry for registry in (RESTORERS, GENERATORS)}
 
@@ -45,7 +46,7 @@ def read(path: PathLike) -> Model:
         if header["format"] > FORMAT:
             raise InputError(f"it has format {header['format']}, and this release reads up to {FORMAT}. Upgrade.")
         with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random state
-            model: Model = _REGISTRIES[header["kind"]].build(header["config"])
+            model: Model = _REGISTRIES[header["kind"]].build(migrate_config(header["config"]))
         model.info = ModelInfo(**{**header["info"], "input_range": tuple(header["info"]["input_range"])})
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error

@@ -11,14 +11,14 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from udctoolbox.data.pairs import Source, mat_sources
+from udctoolbox.data.pairs import LazyImage, mat_images
 from udctoolbox.errors import InputError
 from udctoolbox.io.images import SUFFIXES, is_hidden, read_picture
 
 MAX_MEMBER_BYTES = 2 << 30
 
 
-def zip_sources(path: Path) -> tuple[dict[str, Source], bool]:
+def zip_images(path: Path) -> tuple[dict[str, LazyImage], bool]:
     """The frames of a zip's one .mat file or else its image files, and whether they have names of their own."""
     with _opened(path) as archive:
         members = {PurePosixPath(member.filename): member for member in archive.infolist() if not member.is_dir()}
@@ -28,10 +28,10 @@ def zip_sources(path: Path) -> tuple[dict[str, Source], bool]:
         stacks = [member for name, member in members.items() if name.suffix.lower() == ".mat"]
         images = [name for name in members if name.suffix.lower() in SUFFIXES]
         if len(stacks) == 1:
-            return mat_sources(path, archive.read(stacks[0])), False
+            return mat_images(path, archive.read(stacks[0])), False
     if stacks or not images:
         raise InputError(f"{path} must hold one results.mat, or images, but holds {len(stacks)} .mat files.")
-    sources: dict[str, Source] = {}
+    sources: dict[str, LazyImage] = {}
     # People zip the folder as often as its files.
     shared = set.intersection(*(set(image.parents) for image in images))
     depth = max((len(folder.parts) for folder in shared), default=0)
@@ -39,7 +39,7 @@ def zip_sources(path: Path) -> tuple[dict[str, Source], bool]:
         name = unicodedata.normalize("NFC", "/".join(image.with_suffix("").parts[depth:]))
         if name in sources:
             raise InputError(f"{sources[name].label} and {image} have the same name. Remove one of them.")
-        sources[name] = Source(f"{path}/{image}", partial(_decode, path, members[image].filename), path)
+        sources[name] = LazyImage(f"{path}/{image}", partial(_decode, path, members[image].filename), path)
     return sources, True
 
 

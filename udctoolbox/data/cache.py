@@ -12,7 +12,7 @@ import numpy as np
 from udctoolbox.core.console import progress_bar
 from udctoolbox.core.files import atomic_path, write_text
 from udctoolbox.core.threads import read_ahead
-from udctoolbox.data.pairs import Pair, Source, fingerprint, scene_fingerprint
+from udctoolbox.data.pairs import LazyImage, Pair, fingerprint, scene_fingerprint
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class CachedPair:
     """The fingerprint of the clean image alone, mirrored or not."""
 
     def pair(self, peak: float) -> Pair:
-        return Pair(self.name, Source.of_file(self.degraded), Source.of_file(self.clean), peak)
+        return Pair(self.name, LazyImage.of_file(self.degraded), LazyImage.of_file(self.clean), peak)
 
 
 def cache_pairs(pairs: Sequence[Pair], folder: Path) -> list[CachedPair]:

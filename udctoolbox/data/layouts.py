@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from udctoolbox.core.files import PathLike
-from udctoolbox.data.pairs import Pair, Source, folder_sources, listing, mat_sources, match
+from udctoolbox.data.pairs import LazyImage, Pair, folder_images, listing, mat_images, match
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.encodings import recognise
 from udctoolbox.io.images import is_hidden, natural_order
@@ -35,9 +35,9 @@ class PairSet:
     psfs: tuple[Path, ...] = ()
     """SYNTH has a folder of inputs for each PSF, all of the same clean images. These then stand for ``degraded``."""
 
-    def sources(self) -> tuple[dict[str, Source], dict[str, Source]]:
+    def images(self) -> tuple[dict[str, LazyImage], dict[str, LazyImage]]:
         """The degraded and the clean images by name, whether they have partners or not."""
-        read = folder_sources if self.degraded.is_dir() else mat_sources
+        read = folder_images if self.degraded.is_dir() else mat_images
         clean = read(self.clean)
         if len(self.psfs) < 2:
             return read(self.psfs[0] if self.psfs else self.degraded), clean
@@ -47,11 +47,11 @@ class PairSet:
         )
 
     def pairs(self, peak: float = 1.0, encoding: str = "unit") -> list[Pair]:
-        return match(*self.sources(), self.degraded, peak, encoding)
+        return match(*self.images(), self.degraded, peak, encoding)
 
     def encoding(self) -> str:
         """That of SYNTH and MIPI, UDC-SIT or UDC-VIT if the layout and a few clean images say so; else ``"unit"``."""
-        clean = folder_sources(self.clean) if self.clean.is_dir() else {}
+        clean = folder_images(self.clean) if self.clean.is_dir() else {}
         arrays = [source for source in clean.values() if source.label.lower().endswith((".npy", ".tif", ".tiff"))]
 
         def samples() -> Iterator[np.ndarray]:

@@ -18,7 +18,7 @@ from udctoolbox.io.images import grey_to_rgb, list_images, natural_order, read_p
 
 
 @dataclass(frozen=True)
-class Source:
+class LazyImage:
     """One image that has not been read yet."""
 
     label: str
@@ -27,11 +27,11 @@ class Source:
     file: Path | None = None
 
     @classmethod
-    def of_file(cls, path: Path) -> "Source":
+    def of_file(cls, path: Path) -> "LazyImage":
         return cls(str(path), lambda: read_picture(path).pixels, path)
 
     @classmethod
-    def of_array(cls, label: str, pixels: np.ndarray) -> "Source":
+    def of_array(cls, label: str, pixels: np.ndarray) -> "LazyImage":
         return cls(label, lambda: pixels)
 
     def pixels(self, peak: float = 1.0, encoding: str = "unit") -> np.ndarray:
@@ -44,8 +44,8 @@ class Pair:
     """One scene through the display and without it."""
 
     name: str
-    degraded: Source
-    clean: Source
+    degraded: LazyImage
+    clean: LazyImage
     peak: float = 1.0
     """The largest value that float images should hold."""
     encoding: str = "unit"
@@ -95,18 +95,18 @@ def dataset_fingerprint(fingerprints: Iterable[str]) -> str:
     return hashlib.sha256("".join(sorted(fingerprints)).encode()).hexdigest()[:16]
 
 
-def folder_sources(folder: Path) -> dict[str, Source]:
+def folder_images(folder: Path) -> dict[str, LazyImage]:
     """A folder's images by name: the path below the folder, without its extension."""
-    sources: dict[str, Source] = {}
+    sources: dict[str, LazyImage] = {}
     for path in list_images(folder):
         name = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
         if name in sources:
             raise InputError(f"{sources[name].label} and {path} have the same name. Remove one of them.")
-        sources[name] = Source.of_file(path)
+        sources[name] = LazyImage.of_file(path)
     return sources
 
 
-def mat_sources(path: Path, content: bytes | None = None) -> dict[str, Source]:
+def mat_images(path: Path, content: bytes | None = None) -> dict[str, LazyImage]:
     """The frames of a .mat file's (N, H, W, C) array, named by their index. ``content`` stands in for the file."""
     from scipy.io import loadmat, whosmat
 
@@ -125,15 +125,15 @@ def mat_sources(path: Path, content: bytes | None = None) -> dict[str, Source]:
     def stack() -> np.ndarray:
         return np.ascontiguousarray(parse(loadmat, variable_names=[key])[key])  # type: ignore[index]
 
-    def source(index: int) -> Source:
-        return Source(f"{path}[{index}]", lambda: stack()[index], path)
+    def source(index: int) -> LazyImage:
+        return LazyImage(f"{path}[{index}]", lambda: stack()[index], path)
 
     return {str(index): source(index) for index in range(shape[0])}
 
 
 def match(
-    degraded: Mapping[str, Source],
-    clean: Mapping[str, Source],
+    degraded: Mapping[str, LazyImage],
+    clean: Mapping[str, LazyImage],
     where: object,
     peak: float = 1.0,
     encoding: str = "unit",

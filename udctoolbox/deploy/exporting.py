@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from udctoolbox.camera.model import camera_in
 from udctoolbox.core.component import evaluating
 from udctoolbox.core.files import PathLike, atomic_path, check_output
 from udctoolbox.core.modelfile import METADATA_KEY
@@ -110,7 +111,7 @@ def _scene(restorer: Restorer, size: tuple[int, int], seed: int) -> Tensor:
     """An image such as the model expects: through its camera, if it has one."""
     scene = convert(dead_leaves(*size, seed), "linear", restorer.info.input_space)
     scene = scene[torch.arange(restorer.channels) % 3][None]
-    if (camera := getattr(restorer, "camera", None)) is not None and size == camera.frame_size:
+    if (camera := camera_in(restorer)) is not None and size == camera.frame_size:
         with torch.no_grad(), seeded("export", seed):
             scene = camera(scene)
     return scene.contiguous()

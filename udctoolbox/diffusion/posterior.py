@@ -6,14 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from udctoolbox.camera.noise import FittedNoise
-from udctoolbox.camera.optics import CLIPPED, FittedOptics
+from udctoolbox.camera.model import Camera
+from udctoolbox.camera.optics import CLIPPED
 from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.diffusion.samplers import Reverse
 from udctoolbox.errors import InputError
-from udctoolbox.generators.base import Generator
 from udctoolbox.io.colour import convert
-from udctoolbox.registry import GENERATORS, SAMPLERS
+from udctoolbox.registry import SAMPLERS
 
 _EXAMPLE_STAGES = dict(optics=dict(type="FittedOptics", frame_size=(32, 48), radius=2), noise=dict(type="FittedNoise"))
 
@@ -34,7 +33,7 @@ class Posterior(Reverse):
     """
 
     scheduler = "DDPMScheduler"
-    example = dict(camera=dict(type="Cascade", stages=_EXAMPLE_STAGES), iterations=3)
+    example = dict(camera=dict(type="Camera", stages=_EXAMPLE_STAGES), iterations=3)
 
     def __init__(
         self,
@@ -49,25 +48,12 @@ class Posterior(Reverse):
         super().__init__(steps)
         if min(start, spread, mismatch, iterations) <= 0:
             raise InputError("Posterior's start, spread, mismatch and iterations must be positive.")
-        self.camera: Generator = GENERATORS.build(camera)
-        self.arguments["camera"] = self.camera
-        self.frame_size = self._stage(FittedOptics).frame_size
-        self._stage(FittedNoise)
+        self.camera = self.arguments["camera"] = Camera.of(camera)
+        self.frame_size = self.camera.frame_size
         self.start, self.spread, self.mismatch, self.iterations = start, spread, mismatch, iterations
 
-    def _stage(self, kind: type) -> Any:
-        for stage in self.camera.modules():
-            if isinstance(stage, kind):
-                return stage
-        raise InputError("The sampler Posterior needs a camera that `udctool calibrate` made.")
-
     def forward(self, denoiser: Denoiser, degraded: Tensor, timestep: Tensor) -> Tensor:
-        (height, width), (rows, columns) = degraded.shape[-2:], self._stage(FittedOptics).frame_size
-        if (height, width) != (rows, columns):
-            raise InputError(
-                f"The frame is {width}x{height}, but the sampler's camera was calibrated at {columns}x{rows}. "
-                "Use the whole frame, or another sampler."
-            )
+        self.camera.check_size(degraded)
         condition = self._conditioning(degraded.float().contiguous())
 
         def predict(sample: Tensor, timestep: Tensor) -> Tensor:
@@ -81,7 +67,7 @@ class Posterior(Reverse):
 
     def _conditioning(self, frame: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         """From a white Gaussian's mean (N, C, H, W) and variance (N,) to its mean given the frame."""
-        optics, sensor = self._stage(FittedOptics), self._stage(FittedNoise)
+        optics, sensor = self.camera.optics, self.camera.sensor
         full_precision = torch.autocast(frame.device.type, enabled=False)
 
         def light(image: Tensor) -> Tensor:

@@ -9,10 +9,10 @@ import numpy as np
 
 from udctoolbox.core.component import Model
 from udctoolbox.core.devices import Device
-from udctoolbox.data.archives import zip_sources
-from udctoolbox.data.pairs import Pair, Source, check_same_shape, folder_sources, listing, mat_sources
+from udctoolbox.data.archives import zip_images
+from udctoolbox.data.pairs import LazyImage, Pair, check_same_shape, folder_images, listing, mat_images
 from udctoolbox.errors import InputError
-from udctoolbox.evaluation.stamps import model_stamp, source_stamp
+from udctoolbox.evaluation.stamps import image_stamp, model_stamp
 from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.encodings import get_encoding
@@ -54,7 +54,7 @@ def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device = None, r
         check_same_shape(outputs[pair.name].label, pixels, pair.clean.label, clean)
         return pixels
 
-    return Entry(str(entry), stored, lambda pair: source_stamp(outputs[pair.name]), stored=True)
+    return Entry(str(entry), stored, lambda pair: image_stamp(outputs[pair.name]), stored=True)
 
 
 def _model_entry(name: str, restorer: Restorer, runtime: Runtime, count: int) -> Entry:
@@ -76,10 +76,10 @@ def _holds_outputs(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() in (".mat", ".zip")
 
 
-def _stored_outputs(path: Path, pairs: Sequence[Pair]) -> dict[str, Source]:
+def _stored_outputs(path: Path, pairs: Sequence[Pair]) -> dict[str, LazyImage]:
     if path.is_dir():
-        return folder_sources(path)
-    frames, named = zip_sources(path) if path.suffix.lower() == ".zip" else (mat_sources(path), False)
+        return folder_images(path)
+    frames, named = zip_images(path) if path.suffix.lower() == ".zip" else (mat_images(path), False)
     if named:
         return frames
     if len(frames) != len(pairs):

@@ -18,7 +18,7 @@ from udctoolbox.data.pairs import Pair, fingerprint
 from udctoolbox.evaluation.entries import INPUT, Entry, open_entry
 from udctoolbox.evaluation.protocols import Scorer, Scores, protocol_for
 from udctoolbox.evaluation.results import Result, ScoredImage, make_result
-from udctoolbox.evaluation.stamps import code_stamp, source_stamp
+from udctoolbox.evaluation.stamps import code_stamp, image_stamp
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.encodings import ENCODINGS
 from udctoolbox.io.images import to_tensor
@@ -46,18 +46,19 @@ def evaluate(
     the test split is the default, then the validation split. A model's output is rounded to the clean image's depth,
     so it scores as its saved files would. ``metrics`` adds registered metrics.
     """
-    bench = Bench.open(data, protocol, metrics, split, display, device, Memo(Path(), enabled=False))
+    evaluator = Evaluator.open(data, protocol, metrics, split, display, device, Memo(Path(), enabled=False))
     runtime = Runtime(precision, self_ensemble)
-    (result,) = bench.score([open_entry(entry, bench.pairs, bench.device, runtime)])
+    (result,) = evaluator.score([open_entry(entry, evaluator.pairs, evaluator.device, runtime)])
     if runtime.used:
         result |= {"precision": "+".join(sorted(runtime.used)), "self_ensemble": self_ensemble}
     if seen := len(result["seen_in_training"]):
-        note(f"{result['entry']} was trained on {seen} of these {len(bench.pairs)} pairs, so its scores are too high.")
+        total = len(evaluator.pairs)
+        note(f"{result['entry']} was trained on {seen} of these {total} pairs, so its scores are too high.")
     return result
 
 
 @dataclass
-class Bench:
+class Evaluator:
     """A dataset under a protocol."""
 
     path: str
@@ -78,7 +79,7 @@ class Bench:
         display: str | None,
         device: Device,
         memo: Memo,
-    ) -> "Bench":
+    ) -> "Evaluator":
         found = require_set(data, [split] if split else SCORING, display)
         scorer = Scorer(protocol or protocol_for(found.encoding()), metrics)
         encoding = scorer.protocol.encoding
@@ -90,7 +91,7 @@ class Bench:
         """What an output's scores depend on, the metrics apart."""
         if not self.memo.enabled:
             return None
-        return entry.stamp(pair), source_stamp(pair.degraded), source_stamp(pair.clean), self.scorer.name
+        return entry.stamp(pair), image_stamp(pair.degraded), image_stamp(pair.clean), self.scorer.name
 
     def score(self, entries: Sequence[Entry]) -> list[Result]:
         """A result for each entry. Pairs are read once for all, and not at all if the memo has their scores."""

@@ -10,7 +10,7 @@ from safetensors.torch import save as serialise
 
 from udctoolbox.core.caches import digest
 from udctoolbox.core.component import Model
-from udctoolbox.data.pairs import Source
+from udctoolbox.data.pairs import LazyImage
 from udctoolbox.errors import InputError
 
 
@@ -20,7 +20,7 @@ def file_stamp(path: Path) -> tuple[object, ...]:
     return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def source_stamp(source: Source) -> tuple[object, ...]:
+def image_stamp(source: LazyImage) -> tuple[object, ...]:
     assert source.file
     return file_stamp(source.file), source.label.removeprefix(str(source.file))  # the rest says where in the file
 

@@ -12,7 +12,7 @@ from udctoolbox.core.console import progress_bar
 from udctoolbox.core.devices import Device
 from udctoolbox.core.files import PathLike, atomic_path, check_output, one_or_more
 from udctoolbox.core.threads import read_ahead
-from udctoolbox.data.pairs import Source, check_same_shape, folder_sources, mat_sources
+from udctoolbox.data.pairs import LazyImage, check_same_shape, folder_images, mat_images
 from udctoolbox.errors import InputError
 from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
@@ -73,16 +73,16 @@ def write_submission(
     return len(sources)
 
 
-def _sources(inputs: Sequence[PathLike]) -> list[Source]:
+def _sources(inputs: Sequence[PathLike]) -> list[LazyImage]:
     sources = []
     for path in map(Path, inputs):
         if path.is_dir():
-            found = folder_sources(path)
+            found = folder_images(path)
             sources += [found[name] for name in sorted(found, key=natural_order)]
         elif path.suffix.lower() == ".mat" and path.is_file():
-            sources += mat_sources(path).values()
+            sources += mat_images(path).values()
         else:
-            sources.append(Source.of_file(path))
+            sources.append(LazyImage.of_file(path))
     if not sources:
         raise InputError(f"{', '.join(map(str, inputs))} holds no images.")
     return sources

@@ -68,7 +68,7 @@ class Guided(CameraRestorer):
 
     @replayed
     def prepare(self, frame: Tensor) -> Tensor:
-        estimates, dehazed = self.invert(frame, self.penalties)
+        estimates, dehazed = self.camera.invert(frame, self.penalties)
         smooth, *others = estimates.split(self.channels, 1)
         return torch.cat([smooth, *(other - smooth for other in (*others, dehazed))], 1)
 

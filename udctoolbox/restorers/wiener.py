@@ -30,7 +30,7 @@ class Wiener(CameraRestorer):
 
     @replayed
     def prepare(self, frame: Tensor) -> Tensor:
-        return self.invert(frame, [self.penalty])[0]
+        return self.camera.invert(frame, [self.penalty])[0]
 
     def forward(self, prepared: Tensor) -> Tensor:
         return prepared

@@ -12,7 +12,7 @@ from udctoolbox.core.files import write_text
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.cache import CachedPair, cache_pairs
 from udctoolbox.data.layouts import TRAINING, VALIDATION, clip_of, find_set, require_set
-from udctoolbox.data.pairs import Pair, Source, scene_fingerprint, without
+from udctoolbox.data.pairs import LazyImage, Pair, scene_fingerprint, without
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.encodings import ENCODINGS
@@ -105,7 +105,7 @@ def check_photos(simulation: Simulation, splits: Splits, cache: Path) -> None:
     if new := [path for path in simulation.photos if str(path) not in prints]:
         peak = simulation.generator.info.input_range[1]
         with progress_bar() as bar:
-            hashes = read_ahead(lambda path: scene_fingerprint(Source.of_file(path).pixels(peak)), new, ahead=4)
+            hashes = read_ahead(lambda path: scene_fingerprint(LazyImage.of_file(path).pixels(peak)), new, ahead=4)
             prints |= zip(map(str, new), bar.track(hashes, len(new), description="Reading photos"), strict=True)
         write_text(record, json.dumps(prints))
     if leaks := [path for path in simulation.photos if prints[str(path)] in known]:

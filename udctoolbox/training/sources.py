@@ -7,6 +7,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
+from udctoolbox.camera.model import camera_in
 from udctoolbox.config import Config, leaves
 from udctoolbox.core.component import Model
 from udctoolbox.core.seeding import seeded
@@ -37,7 +38,7 @@ def fetch_sources(config: Config, demo: bool) -> dict[str, Model]:
 
 def _camera_of(source: Any) -> Model:
     teacher = None if source is None else load(source)
-    if teacher is None or not isinstance(camera := getattr(teacher, "camera", None), Model):
+    if teacher is None or (camera := camera_in(teacher)) is None:
         given = "none was given" if teacher is None else f"a {type(teacher).__name__} has none"
         raise InputError(
             f"This config takes its teacher's calibrated camera, but {given}. "

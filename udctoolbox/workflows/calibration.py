@@ -9,13 +9,13 @@ from typing import Any
 from torch import Tensor
 
 from udctoolbox.calibration.camera import Findings, fit_camera
+from udctoolbox.camera.model import Camera
 from udctoolbox.core.console import note
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike, check_output
 from udctoolbox.core.modelfile import save
 from udctoolbox.data.layouts import TRAINING, require_set
 from udctoolbox.data.pairs import fingerprint, without
-from udctoolbox.generators.cascade import Cascade
 from udctoolbox.io.colour import check_space
 from udctoolbox.io.images import to_tensor
 from udctoolbox.workflows.calibration_report import write_report
@@ -25,7 +25,7 @@ from udctoolbox.workflows.calibration_report import write_report
 class Calibration:
     """What ``calibrate`` returns."""
 
-    camera: Cascade
+    camera: Camera
     findings: Findings
     report: Path | None = None
 

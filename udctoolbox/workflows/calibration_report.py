@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from udctoolbox.calibration.camera import Findings, expose, optics_of
+from udctoolbox.calibration.camera import Findings
 from udctoolbox.calibration.noise import flat_residual, noise_by_level
+from udctoolbox.camera.model import Camera
 from udctoolbox.camera.noise import FittedNoise
 from udctoolbox.camera.optics import FittedOptics, Haze
 from udctoolbox.core.seeding import seeded
-from udctoolbox.generators.cascade import Cascade
 from udctoolbox.layers.grids import wrap
 from udctoolbox.reports.page import Report, new_figure, viewable
 
@@ -36,10 +36,9 @@ def score_table(findings: Findings) -> tuple[list[str], list[list[str]]]:
 
 
 @torch.no_grad()
-def write_report(path: Path, camera: Cascade, findings: Findings, pairs: Mapping[str, tuple[Tensor, Tensor]]) -> None:
+def write_report(path: Path, camera: Camera, findings: Findings, pairs: Mapping[str, tuple[Tensor, Tensor]]) -> None:
     """Write the report, with pictures of ``pairs``: degraded and clean images by name."""
-    optics, sensor, space = optics_of(camera), camera.stages["noise"], camera.info.input_space
-    assert isinstance(sensor, FittedNoise)
+    optics, sensor, space = camera.optics, camera.sensor, camera.info.input_space
     report = Report(f"Calibration of {path.stem}")
     (height, width), (down, right) = optics.frame_size, findings.offset
     report.text(
@@ -65,7 +64,7 @@ def write_report(path: Path, camera: Cascade, findings: Findings, pairs: Mapping
     _draw_fields(report, optics)
 
     predicted = {
-        name: expose(camera, optics.predict(clean[None]), findings.gains[name]).clamp(0, sensor.peak)
+        name: optics.expose(optics.predict(clean[None]), findings.gains[name]).clamp(0, sensor.peak)
         for name, (_, clean) in pairs.items()
     }
     report.heading("Noise")

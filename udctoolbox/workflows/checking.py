@@ -57,7 +57,7 @@ def check(
 def _check_set(found: PairSet, encoding: str, audit: Audit) -> Scenes:
     """Add the set's own faults to the audit, and return its clean scenes by label: one for each clip."""
     try:
-        degraded, clean = found.sources()
+        degraded, clean = found.images()
     except InputError as error:
         audit.findings.append(Finding("unreadable", str(error)))
         return {}

@@ -9,6 +9,7 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from udctoolbox.camera.model import camera_in
 from udctoolbox.core.devices import Device
 from udctoolbox.data.pairs import Pair
 from udctoolbox.inference.images import ready, restore_frames
@@ -39,7 +40,7 @@ def score_held_out(model: ModelLike, pair: Pair, training: Sequence[Pair], folde
     pixels = pair.pixels()
     degraded, clean = (to_tensor(half, restorer.device) for half in pixels)
     images = {"input": degraded, "colour fit": _colour_fit(training, degraded)}
-    if (camera := getattr(restorer, "camera", None)) is not None:
+    if (camera := camera_in(restorer)) is not None:
         images["Wiener"] = restore_frames(Wiener(camera=camera), degraded[None])[0]
     images["restored"] = restore_frames(restorer, degraded[None])[0]
     dtype = pixels[1].dtype

@@ -11,6 +11,7 @@ from torch import Tensor
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike, make_folder, write_text
+from udctoolbox.core.migrations import migrate_config
 from udctoolbox.core.seeding import derive_seed
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.pairs import fingerprint, listing
@@ -112,7 +113,7 @@ def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
     text = json.dumps(record, indent=1)
     if any(any((folder / half).glob("[!.]*")) for half in _HALVES):
         try:
-            stored = json.loads((folder / _RECORD).read_text("utf-8-sig"))
+            stored = migrate_config(json.loads((folder / _RECORD).read_text("utf-8-sig")))
         except (FileNotFoundError, ValueError) as error:
             raise InputError(f"{folder} already holds pairs from elsewhere. Choose another folder.") from error
         if changed := [key for key, value in json.loads(text).items() if stored.get(key) != value]:

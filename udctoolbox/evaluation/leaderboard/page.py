@@ -15,7 +15,7 @@ from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, Board
 from udctoolbox.evaluation.leaderboard.published import Quoted
 from udctoolbox.evaluation.leaderboard.tables import COSTS, Cell, Table, board_table, label, quoted_table, tests_table
 from udctoolbox.evaluation.results import format_score
-from udctoolbox.evaluation.scoring import Bench
+from udctoolbox.evaluation.scoring import Evaluator
 from udctoolbox.io.images import encode, to_pixels, to_tensor
 from udctoolbox.reports.page import new_figure, render, shrink
 
@@ -27,22 +27,22 @@ _CLEAN = Entry("clean (reference)", lambda pair, degraded, clean: clean, lambda 
 class Previews:
     """Pictures of outputs. On a small dataset a model's are kept as it is scored, so the page need not run it again."""
 
-    def __init__(self, bench: Bench, entries: Sequence[Entry]) -> None:
-        self.bench = bench
+    def __init__(self, evaluator: Evaluator, entries: Sequence[Entry]) -> None:
+        self.evaluator = evaluator
         self.entries = {entry.name: entry for entry in entries} | {INPUT_NAME: INPUT}
-        if len(bench.pairs) <= _KEPT_PAIRS and bench.memo.enabled:
-            bench.on_output = lambda entry, pair, pixels: self._keep(entry, pair, pixels) if entry.model else None
+        if len(evaluator.pairs) <= _KEPT_PAIRS and evaluator.memo.enabled:
+            evaluator.on_output = lambda entry, pair, pixels: self._keep(entry, pair, pixels) if entry.model else None
 
     def _keep(self, entry: Entry, pair: Pair, pixels: np.ndarray) -> bytes:
         channels = [1, 0, 2] if pixels.shape[2] == 4 else [0, 1, 2] if pixels.shape[2] == 3 else [0]  # Gr, R, B, Gb
         jpeg = encode(to_pixels(shrink(to_tensor(pixels)[channels], _LONGEST_PX)), ".jpeg")
-        self.bench.memo.write(("preview", self.bench.key(entry, pair)), jpeg)
+        self.evaluator.memo.write(("preview", self.evaluator.key(entry, pair)), jpeg)
         return jpeg
 
     def sources(self, pair: Pair, entries: Sequence[Entry]) -> list[str]:
         halves: Callable[[], tuple[np.ndarray, np.ndarray]] = cache(pair.pixels)
         pictures = (
-            self.bench.memo.read(("preview", self.bench.key(entry, pair)))
+            self.evaluator.memo.read(("preview", self.evaluator.key(entry, pair)))
             or self._keep(entry, pair, entry.output(pair, *halves()))
             for entry in entries
         )
@@ -84,7 +84,7 @@ def _viewer(board: Board, previews: Previews) -> dict[str, Any]:
     worst = [[image["name"] for image in board.worst(row, _WORST)] for row in rows]
     names = list(dict.fromkeys(names[place] for place in range(_WORST) for names in worst if place < len(names)))
     rows.insert(0, next(row for row in board.rows if row.name == INPUT_NAME))
-    pairs, images = {pair.name: pair for pair in previews.bench.pairs}, []
+    pairs, images = {pair.name: pair for pair in previews.evaluator.pairs}, []
     for name in names[:_WORST] or list(pairs)[:1]:
         scores = [next(image for image in row.images if image["name"] == name)[board.ranked_by] for row in rows]
         sources = previews.sources(pairs[name], [*(previews.entries[row.name] for row in rows), _CLEAN])

@@ -21,7 +21,7 @@ from udctoolbox.evaluation.leaderboard.published import PUBLISHED
 from udctoolbox.evaluation.leaderboard.standings import Standings
 from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.evaluation.results import Result, read_result
-from udctoolbox.evaluation.scoring import Bench
+from udctoolbox.evaluation.scoring import Evaluator
 from udctoolbox.inference.cost import MACS_SIZE, measure
 from udctoolbox.zoo.loading import ModelLike
 
@@ -62,15 +62,20 @@ def leaderboard(
     if fresh := [index for index, result in saved.items() if result is None]:
         if data is None:
             raise InputError(f"{names[fresh[0]]} is not a saved result, so it must be scored. Give pairs with --data.")
-        bench = Bench.open(data, protocol, metrics, split, display, device, Memo(cache_dir("leaderboard"), cache))
-        opened = [replace(open_entry(named[index][1], bench.pairs, bench.device), name=names[index]) for index in fresh]
-        if lpips and _suits_lpips(bench):
-            bench.scorer = Scorer(bench.scorer.name, ["LPIPS", *metrics])
-        if rank_by not in bench.scorer.configs:
-            raise unknown("score to rank by", rank_by, bench.scorer.configs)
-        previews = Previews(bench, opened)
-        scored = bench.score(opened)
-        results[:0] = [result | {"cost": _cost(entry, bench)} for entry, result in zip(opened, scored, strict=True)]
+        evaluator = Evaluator.open(
+            data, protocol, metrics, split, display, device, Memo(cache_dir("leaderboard"), cache)
+        )
+        opened = [
+            replace(open_entry(named[index][1], evaluator.pairs, evaluator.device), name=names[index])
+            for index in fresh
+        ]
+        if lpips and _suits_lpips(evaluator):
+            evaluator.scorer = Scorer(evaluator.scorer.name, ["LPIPS", *metrics])
+        if rank_by not in evaluator.scorer.configs:
+            raise unknown("score to rank by", rank_by, evaluator.scorer.configs)
+        previews = Previews(evaluator, opened)
+        scored = evaluator.score(opened)
+        results[:0] = [result | {"cost": _cost(entry, evaluator)} for entry, result in zip(opened, scored, strict=True)]
 
     boards = make_boards(results, rank_by)
     if len(boards) > 1:
@@ -113,17 +118,23 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(taken)[1:]
 
 
-def _suits_lpips(bench: Bench) -> bool:
-    height, width, channels = bench.pairs[0].clean.decode().shape
+def _suits_lpips(evaluator: Evaluator) -> bool:
+    height, width, channels = evaluator.pairs[0].clean.decode().shape
     return channels in (1, 3) and min(height, width) >= 16
 
 
-def _cost(entry: Entry, bench: Bench) -> dict[str, Any] | None:
+def _cost(entry: Entry, evaluator: Evaluator) -> dict[str, Any] | None:
     """Latency is timed at the size that MACs are counted at: a full frame would take a CPU thirty times as long."""
     if entry.model is None:
         return None
-    key = ("cost", entry.stamp(bench.pairs[0]), device_name(bench.device), torch.get_num_threads(), torch.__version__)
-    if not (cost := bench.memo.get(key)):
-        cost = asdict(measure(entry.model, entry.model.frame_size or (MACS_SIZE, MACS_SIZE), bench.device))
-        bench.memo.put(key, cost := cost | {"size": list(cost["size"])})
+    key = (
+        "cost",
+        entry.stamp(evaluator.pairs[0]),
+        device_name(evaluator.device),
+        torch.get_num_threads(),
+        torch.__version__,
+    )
+    if not (cost := evaluator.memo.get(key)):
+        cost = asdict(measure(entry.model, entry.model.frame_size or (MACS_SIZE, MACS_SIZE), evaluator.device))
+        evaluator.memo.put(key, cost := cost | {"size": list(cost["size"])})
     return cost
