@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -69,3 +71,13 @@ def test_fitted_noise_is_like_the_sensors():
         for dim in (2, 3):
             correlation = ((noise * noise.roll(1, dim)).mean() / noise.var() for noise in (simulated, real))
             assert_close(*correlation, rtol=0, atol=0.05)
+
+
+def test_derived_parts_are_reused_until_a_buffer_changes():
+    optics, scene = FittedOptics(frame_size=(40, 60), radius=4), torch.rand(1, 3, 40, 60)
+    with torch.inference_mode():
+        before = optics.predict(scene)
+    assert optics.haze() is optics.haze() is not copy.deepcopy(optics).haze()
+    optics.linear(scene.clone().requires_grad_()).sum().backward()
+    optics.core.data *= 2
+    assert_close(optics.predict(scene), 2 * before)

@@ -157,9 +157,8 @@ def _gain(optics: FittedOptics, degraded: Tensor, clean: Tensor) -> Tensor:
     scene, seen = (shrink(image, optics.cell) for image in light)
     valid = 1 - F.max_pool2d(clipping(degraded[None] / optics.peak), optics.cell, ceil_mode=True).ceil()
     sharp = scene * optics.core_gain(size_of(scene))
-    expected = Cells(
-        optics.cell, scene, shrink(clipping(clean / optics.peak), optics.cell), sharp, seen, valid
-    ).predict(optics)
+    flares = shrink(clipping(clean / optics.peak), optics.cell)
+    expected = Cells(optics.cell, scene, flares, sharp, seen, valid).predict(optics)
     totals = [(image * valid).sum((0, 2, 3)).clamp(min=1e-6) for image in (seen, expected)]
     return (totals[0] / totals[1]).cpu()
 

@@ -9,12 +9,13 @@ from torch.fft import irfft2, rfft2
 
 from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.layers.grids import enlarge, polynomials, shrink, size_of, unwrap, wrap
+from udctoolbox.layers.solvers import conjugate_gradients
 
 _CORRELATED_PIXELS = 4.0  # demosaicing makes about this many neighbours share their noise
 
 
 def detail(image: Tensor) -> Tensor:
-    """The image less its local mean, which is the haze's to explain."""
+    """A high-pass filter. The core is fitted to high frequencies alone, and the haze to low ones."""
     smooth = shrink(image, 8)
     for _ in range(2):
         smooth = F.avg_pool2d(smooth, 3, 1, 1, count_include_pad=False)
@@ -118,16 +119,4 @@ def solve(normal: Tensor, stiffness: Tensor, right: Tensor, steps: int = 40) -> 
     def precondition(x: Tensor) -> Tensor:
         return scale * irfft2(rfft2(scale * x, side) * inverse, side)[..., :taps, :taps]
 
-    def dot(a: Tensor, b: Tensor) -> Tensor:
-        return (a * b).sum((0, 2, 3), keepdim=True).clamp(min=1e-30)
-
-    x, direction = torch.zeros_like(right), precondition(right)
-    size = dot(right, direction)
-    for _ in range(steps):
-        product = multiply(direction)
-        length = size / dot(direction, product)
-        x, right = x + length * direction, right - length * product
-        better = precondition(right)
-        size, previous = dot(right, better), size
-        direction = better + size / previous * direction
-    return x
+    return conjugate_gradients(multiply, right, steps, (0, 2, 3), precondition)

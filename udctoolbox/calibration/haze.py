@@ -1,6 +1,7 @@
 """Fitting what is smooth, on coarse cells: haze, shading, crosstalk, black level and each pair's gain."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +9,9 @@ from torch import Tensor
 
 from udctoolbox.camera.optics import FittedOptics, Haze
 from udctoolbox.layers.grids import field, mix, shrink, size_of
+
+_MEAN_SHADING_WEIGHT = 1e4  # holds the mean log shading at zero, since the kernels carry the overall gain
+_LBFGS: dict[str, Any] = dict(history_size=30, line_search_fn="strong_wolfe", tolerance_grad=0, tolerance_change=1e-7)
 
 
 @dataclass
@@ -30,9 +34,8 @@ class Cells:
         return optics.cell_gain() * light + optics.cell_black_level()
 
     def coarser(self, factor: int) -> "Cells":
-        scene, clipped, sharp, degraded = (
-            shrink(i, factor) for i in (self.scene, self.clipped, self.sharp, self.degraded)
-        )
+        images = (shrink(image, factor) for image in (self.scene, self.clipped, self.sharp, self.degraded))
+        scene, clipped, sharp, degraded = images
         valid = -F.max_pool2d(-self.valid, factor, ceil_mode=True)
         return Cells(self.side * factor, scene, clipped, sharp, degraded, valid)
 
@@ -48,31 +51,31 @@ class HazeFit:
         self.optics, self.level, self.start = optics, level[:, None, None], (haze / 4).log()[:, None]
         channels, radii, angles = optics.haze_pattern.shape
         knots = size_of(optics.shading)
-        # Shape, and the step that changes the error by about as much as the others' do.
-        layout = dict(
-            profile=((1, radii), 3.0),
-            profile_colour=((channels, radii), 3.0),
-            pattern=((1, radii, angles // 2), 15.0),
-            pattern_odd=((1, radii, angles), 10.0),
-            pattern_colour=((channels, radii, angles // 2), 10.0),
-            outside=(optics.outside.shape, 5.0),
-            highlights=((channels,), 5.0),
-            core_gain=((channels,), 0.5),
-            crosstalk=((channels, channels), 0.3),
-            core_crosstalk=((channels, channels), 1.0),
-            shading=((1, *knots), 1.0),
-            shading_colour=((channels, *knots), 0.7),
-            haze_shading=((1, *knots), 1.5),
-            haze_shading_colour=((channels, *knots), 0.7),
-            black=((channels,), 0.2),
-            gains=((pairs, channels), 0.2),
+        # Each parameter's shape; the step that changes the error about as much as the others' steps do; and its prior's
+        # weight, 1 / deviation^2 of its values or differences, chosen by leave-one-out on UDC 2020's two displays.
+        self.layout = dict(
+            profile=((1, radii), 3.0, 1.0),
+            profile_colour=((channels, radii), 3.0, 10.0),
+            pattern=((1, radii, angles // 2), 15.0, 0.1),
+            pattern_odd=((1, radii, angles), 10.0, 1.0),
+            pattern_colour=((channels, radii, angles // 2), 10.0, 1.0),
+            outside=(optics.outside.shape, 5.0, 1.0),
+            highlights=((channels,), 5.0, 0.1),
+            core_gain=((channels,), 0.5, 1e3),
+            crosstalk=((channels, channels), 0.3, 30.0),
+            core_crosstalk=((channels, channels), 1.0, 300.0),
+            shading=((1, *knots), 1.0, 1e3),
+            shading_colour=((channels, *knots), 0.7, 1e4),
+            haze_shading=((1, *knots), 1.5, 1e3),
+            haze_shading_colour=((channels, *knots), 0.7, 1e4),
+            black=((channels,), 0.2, 1e4),
+            gains=((pairs, channels), 0.2, 1e2),
         )
-        self.steps = {name: step for name, (_, step) in layout.items()}
-        self.free = {name: level.new_zeros(shape, requires_grad=True) for name, (shape, _) in layout.items()}
+        self.free = {name: level.new_zeros(shape, requires_grad=True) for name, (shape, _, _) in self.layout.items()}
 
     def _apply(self) -> tuple[Tensor, Tensor]:
         """Write the parameters to the optics. Returns the pairs' gains and the priors' penalty."""
-        optics, p = self.optics, {name: value * self.steps[name] for name, value in self.free.items()}
+        optics, p = self.optics, {name: value * self.layout[name][1] for name, value in self.free.items()}
         eye = torch.eye(optics.channels)
         # A PSF is nearly symmetric about its centre.
         optics.haze_profile = self.start + p["profile"] + p["profile_colour"]
@@ -84,25 +87,17 @@ class HazeFit:
         optics.shading = p["shading"] + p["shading_colour"]
         optics.haze_shading = p["haze_shading"] + p["haze_shading_colour"]
         optics.black = p["black"] * self.level.flatten()
-        penalty = (
-            _rough(p["profile"], -1, 2)
-            + 10.0 * _rough(p["profile_colour"], -1, 1)
-            + 0.1 * (_swirl(p["pattern"]) + 2 * _rough(p["pattern"], -2, 1))  # spikes run outwards
-            + _swirl(p["pattern_odd"])
-            + _swirl(p["pattern_colour"])
-            + (_rough(p["outside"], -1, 1) + 0.1 * p["outside"].square().sum())
-            + 0.1 * p["highlights"].square().sum()
-            + 1e3 * p["core_gain"].square().sum()
-            + 30 * p["crosstalk"].square().sum()
-            + 300 * p["core_crosstalk"].square().sum()
-            + 1e4 * optics.shading.mean((1, 2)).square().sum()  # the overall gain is the kernels'
-            + 1e3 * _bending(p["shading"])
-            + 1e4 * _bending(p["shading_colour"])
-            + 1e3 * _bending(p["haze_shading"])
-            + 1e4 * _bending(p["haze_shading_colour"])
-            + 1e4 * p["black"].square().sum()
-            + 1e2 * p["gains"].square().sum()
+        energies = dict(
+            profile=_rough(p["profile"], -1, 2),
+            profile_colour=_rough(p["profile_colour"], -1, 1),
+            pattern=_swirl(p["pattern"]) + 2 * _rough(p["pattern"], -2, 1),  # spikes run outwards
+            outside=_rough(p["outside"], -1, 1) + 0.1 * p["outside"].square().sum(),
+            **{name: _swirl(p[name]) for name in ("pattern_odd", "pattern_colour")},
+            **{name: _bending(p[name]) for name in p if "shading" in name},
         )
+        penalty = _MEAN_SHADING_WEIGHT * optics.shading.mean((1, 2)).square().sum()
+        for name, (_, _, weight) in self.layout.items():
+            penalty = penalty + weight * energies.get(name, p[name].square().sum())
         return (p["gains"] - p["gains"].mean(0)).exp(), penalty
 
     def run(self, fine: Cells, factor: int, steps: int) -> Tensor:
@@ -111,10 +106,8 @@ class HazeFit:
         optics, size = self.optics, size_of(cells.scene)
         lookup = Haze(optics, cells.side).lookup
         weight = cells.valid / (self.level * (cells.degraded + self.level) / 2).sqrt()
-        edges = [
-            torch.minimum(weight[..., 1:, :], weight[..., :-1, :]),
-            torch.minimum(weight[..., 1:], weight[..., :-1]),
-        ]
+        edges = [weight[..., 1:, :].minimum(weight[..., :-1, :]), weight[..., 1:].minimum(weight[..., :-1])]
+        evidence = 3000.0 * len(weight) ** 0.5  # how many independent errors the frames are worth
         flares = bool(cells.clipped.any())
 
         def predict() -> Tensor:
@@ -138,19 +131,10 @@ class HazeFit:
         for _ in range(2):  # the error's scale sets the priors' weight, and is known only after some fitting
             with torch.no_grad():
                 scale = errors()[0][cells.valid > 0].median().clamp(min=1e-7)
-            evidence = 3000.0 * len(weight) ** 0.5  # how many independent errors the frames are worth
-            optimiser = torch.optim.LBFGS(
-                self.free.values(),
-                max_iter=steps // 2,
-                history_size=30,
-                line_search_fn="strong_wolfe",
-                tolerance_grad=0,
-                tolerance_change=1e-7,
-            )
+            optimiser = torch.optim.LBFGS(self.free.values(), max_iter=steps // 2, **_LBFGS)
 
-            def closure(scale: Tensor = scale, evidence: float = evidence) -> Tensor:
-                for value in self.free.values():
-                    value.grad = None
+            def closure(scale: Tensor = scale, optimiser: torch.optim.LBFGS = optimiser) -> Tensor:
+                optimiser.zero_grad()
                 squares, penalty = errors()
                 loss = 8 * (squares / (8 * scale)).log1p().mean() + penalty / evidence
                 loss.backward()

@@ -23,13 +23,8 @@ def measure(degraded: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
         # Demosaicing's artefacts near the Nyquist frequency say nothing about the PSF.
         images = detail(F.avg_pool2d(torch.stack([expected, seen - expected]).mean(1, keepdim=True), 2, 1))
         image, residual = images[0, 0], images[1, 0, 1:-1, 1:-1]
-        centre, above, below, left, right = (
-            image[1:-1, 1:-1],
-            image[:-2, 1:-1],
-            image[2:, 1:-1],
-            image[1:-1, :-2],
-            image[1:-1, 2:],
-        )
+        centre, (above, below) = image[1:-1, 1:-1], (image[:-2, 1:-1], image[2:, 1:-1])
+        left, right = image[1:-1, :-2], image[1:-1, 2:]
         terms = torch.stack([above - below, left - right, above + below - 2 * centre, left + right - 2 * centre]) / 2
         evidence, weight = (shrink(values, block).flatten(1) for values in (terms * residual, terms.square()))
         total = weight.sum(1, keepdim=True) + 1e-20

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.fft import rfft2
 
+from udctoolbox.camera.derived import derived
 from udctoolbox.camera.noise import FittedNoise
-from udctoolbox.camera.optics import FittedOptics, Haze
+from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.io.colour import convert
 from udctoolbox.layers.grids import enlarge, mix, shrink, wrap
 
@@ -41,15 +42,12 @@ def _noise(optics: FittedOptics, sensor: FittedNoise, frame: Tensor) -> Tensor:
     return spread.square().mean((2, 3)) / optics.cell_gain().mean((2, 3)).square()
 
 
-def dehaze(optics: FittedOptics, light: Tensor) -> Tensor:
-    """What the core alone would have drawn: the frame without black level, shading, haze and crosstalk.
-
-    The scene is solved for on cells, by relaxation with the inverse of the mean PSF as the preconditioner.
-    """
-    light = (light - optics.black_level()) / optics.gain()
-    haze, seen = Haze(optics, optics.cell), shrink(light, optics.cell)
+@derived
+def _on_cells(optics: FittedOptics) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean core's spectrum, its gain's variation over the frame, and the spectrum that undoes core and haze."""
+    haze = optics.haze()
     reach = optics.radius // optics.cell + 1
-    taps, cells = (torch.arange(-n, n + 1, device=light.device) for n in (optics.radius, reach))
+    taps, cells = (torch.arange(-n, n + 1, device=optics.core.device) for n in (optics.radius, reach))
     binning = (1 - (taps / optics.cell - cells[:, None]).abs()).clamp(min=0)
     core = rfft2(wrap(binning @ optics.core[0] @ binning.T, haze.period))
     variation = optics.core_gain(haze.size) - optics.core[0].sum((1, 2), keepdim=True)
@@ -57,7 +55,16 @@ def dehaze(optics: FittedOptics, light: Tensor) -> Tensor:
     total = torch.view_as_real(core) + torch.view_as_real(haze.transfer) * haze.shading.mean((1, 2)).view(-1, 1, 1, 1)
     power = total.square().sum(-1, keepdim=True)
     conjugate = torch.stack([total[..., 0], -total[..., 1]], -1)
-    undo = torch.view_as_complex(conjugate / (power + 2e-3 * power[:, :1, :1] + 1e-12))
+    return core, variation, torch.view_as_complex(conjugate / (power + 2e-3 * power[:, :1, :1] + 1e-12))
+
+
+def dehaze(optics: FittedOptics, light: Tensor) -> Tensor:
+    """What the core alone would have drawn: the frame without black level, shading, haze and crosstalk.
+
+    The scene is solved for on cells, by relaxation with the inverse of the mean PSF as the preconditioner.
+    """
+    light = (light - optics.black_level()) / optics.gain()
+    haze, seen, (core, variation, undo) = optics.haze(), shrink(light, optics.cell), _on_cells(optics)
     scene = haze.cells(haze.spectrum(seen) * undo)
     for _ in range(_HAZE_STEPS):
         sharp = haze.cells(haze.spectrum(scene) * core) + variation * scene

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fft import rfft2
 
+from udctoolbox.camera.derived import derived
 from udctoolbox.core.replay import replayed
 from udctoolbox.degradations.base import Degradation
 from udctoolbox.errors import InputError
@@ -44,7 +45,7 @@ class FittedOptics(Degradation):
         degraded = gain (core_mix (core * clean) + haze_shading haze_mix (haze * clean)) + black + stray
 
     The core is a dense signed kernel that varies over the frame as a polynomial. The haze spans the frame and is
-    computed on coarse cells. ``forward`` draws a camera near this one; ``predict`` does not.
+    computed on *cells*: means of square blocks. ``forward`` draws a camera near this one; ``predict`` does not.
 
     Args:
         frame_size: Height and width of the calibrated frames.
@@ -158,16 +159,12 @@ class FittedOptics(Degradation):
                 f"This camera was calibrated on {columns}x{rows} frames of {self.channels} channels and cannot "
                 f"simulate {width}x{height} with {clean.shape[1]}. Crop or resize the scene to fit."
             )
-        top, left = (
-            (rows - height) // 4 * 2,
-            (columns - width) // 4 * 2,
-        )  # a smaller scene is mirrored to fill the frame
+        top, left = (rows - height) // 4 * 2, (columns - width) // 4 * 2  # a smaller scene is mirrored to fill it
         with torch.autocast(clean.device.type, enabled=False):
             clean = self.displace(window(clean.float(), -top, -left, rows, columns))
             scene = convert(clean, self.space, "linear")
-            veil = self.veil(
-                shrink(scene + self.highlights.exp()[:, None, None] * clipping(clean / self.peak), self.cell)
-            )
+            flare = self.highlights.exp()[:, None, None] * clipping(clean / self.peak)
+            veil = self.veil(shrink(scene + flare, self.cell))
             if jitter:
                 veil = veil * (1 + self.haze_jitter * _smooth_noise(len(clean), self.frame_size, clean.device))
             light = self.gain() * (mix(self.core_mix, self.blur(scene, jitter)) + veil) + self.black_level()
@@ -187,6 +184,7 @@ class FittedOptics(Degradation):
     def gain(self) -> Tensor:
         return enlarge(self.cell_gain(), self.cell, self.frame_size)
 
+    @derived
     def cell_gain(self) -> Tensor:
         rows, columns, device = self.bands.shape[1], self.stripes.shape[1], self.stripes.device
         stripes = spline(len(self.stripes), rows, device) @ self.stripes
@@ -208,6 +206,7 @@ class FittedOptics(Degradation):
     def tiling(self) -> Tiling:
         return Tiling(self.frame_size, self.radius)
 
+    @derived
     def core_terms(self) -> tuple[Tensor, Tensor]:
         """Each tile's weights (rows, columns, terms), and the terms' spectra (terms, C, side, side / 2 + 1, 2)."""
         spectra = torch.view_as_real(rfft2(wrap(self.core, (self.tiling.side, self.tiling.side))))
@@ -245,7 +244,11 @@ class FittedOptics(Degradation):
 
     def veil(self, cells: Tensor) -> Tensor:
         """The haze that a scene, given as the means of its cells, lays over the frame."""
-        return enlarge(Haze(self, self.cell)(cells), self.cell, self.frame_size)
+        return enlarge(self.haze()(cells), self.cell, self.frame_size)
+
+    @derived
+    def haze(self) -> "Haze":
+        return Haze(self, self.cell)
 
 
 class Haze:
@@ -255,7 +258,7 @@ class Haze:
         self.size = (-(-optics.frame_size[0] // cell), -(-optics.frame_size[1] // cell))
         self.margin = min(self.size) // 4
         self.period = (power_of_two(2 * self.size[0]), power_of_two(2 * self.size[1]))
-        self.matrix = optics.haze_mix
+        self.matrix = optics.haze_mix.clone()
         self.shading = field(optics.haze_shading, self.size).exp()
         self.lookup = self._log_polar(optics, cell) if lookup is None else lookup
         density = optics.haze_profile[:, :, None] + optics.haze_pattern

@@ -12,6 +12,7 @@ from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.diffusion.samplers import Reverse
 from udctoolbox.errors import InputError
 from udctoolbox.io.colour import convert
+from udctoolbox.layers.solvers import conjugate_gradients
 from udctoolbox.registry import SAMPLERS
 
 _EXAMPLE_STAGES = dict(optics=dict(type="FittedOptics", frame_size=(32, 48), radius=2), noise=dict(type="FittedNoise"))
@@ -83,24 +84,10 @@ class Posterior(Reverse):
         def condition(mean: Tensor, variance: Tensor) -> Tensor:
             scene, weight = light(mean.float().contiguous()), precision * variance.view(-1, 1, 1, 1)
             (pull,) = adjoint(weight * (seen - optics.linear(scene)))
-            scene = scene + _solve(lambda x: x + adjoint(weight * optics.linear(x))[0], pull, self.iterations)
+            scene = scene + conjugate_gradients(
+                lambda x: x + adjoint(weight * optics.linear(x))[0], pull, self.iterations, (1, 2, 3)
+            )
             # The sRGB curve is steep below zero.
             return scene if optics.space == "linear" else convert(scene.clamp(min=-0.01), "linear", optics.space)
 
         return condition
-
-
-def _solve(operator: Callable[[Tensor], Tensor], target: Tensor, iterations: int) -> Tensor:
-    """Conjugate gradients, for each image by itself."""
-
-    def dot(first: Tensor, second: Tensor) -> Tensor:
-        return (first * second).sum((1, 2, 3), keepdim=True).clamp(min=1e-30)
-
-    solution, residual, direction, norm = torch.zeros_like(target), target, target, dot(target, target)
-    for _ in range(iterations):
-        mapped = operator(direction)
-        length = norm / dot(direction, mapped)
-        solution, residual = solution + length * direction, residual - length * mapped
-        previous, norm = norm, dot(residual, residual)
-        direction = residual + norm / previous * direction
-    return solution

@@ -11,8 +11,7 @@ from udctoolbox.calibration.camera import Findings
 from udctoolbox.calibration.noise import flat_residual, noise_by_level
 from udctoolbox.camera.model import Camera
 from udctoolbox.camera.noise import FittedNoise
-from udctoolbox.camera.optics import FittedOptics, Haze
-from udctoolbox.core.seeding import seeded
+from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.layers.grids import wrap
 from udctoolbox.reports.page import Report, new_figure, viewable
 
@@ -71,16 +70,9 @@ def write_report(path: Path, camera: Camera, findings: Findings, pairs: Mapping[
     _draw_noise(report, sensor, torch.stack([pair[0] for pair in pairs.values()]), torch.cat(list(predicted.values())))
     report.heading("Residuals")
     for name, (degraded, _) in pairs.items():
-        with seeded("report"):
-            simulated = sensor(predicted[name])[0]
-        residual = 0.5 + _RESIDUAL_GAIN * (degraded - predicted[name][0])
-        report.images(
-            {
-                f"{name}: real": viewable(degraded, space),
-                "simulated": viewable(simulated, space),
-                f"real minus noise-free, times {_RESIDUAL_GAIN}": viewable(residual, "srgb"),
-            }
-        )
+        residual = viewable(0.5 + _RESIDUAL_GAIN * (degraded - predicted[name][0]), "srgb")
+        frames = {f"{name}: real": viewable(degraded, space), "predicted": viewable(predicted[name][0], space)}
+        report.images({**frames, f"their difference, times {_RESIDUAL_GAIN}": residual})
     report.write(path)
 
 
@@ -102,7 +94,7 @@ def _decades(kernel: Tensor, count: int) -> Tensor:
 
 def _draw_psf(report: Report, optics: FittedOptics) -> None:
     figure, (near, far, energy) = new_figure(3)
-    haze, core = Haze(optics, optics.cell), optics.core[0]
+    haze, core = optics.haze(), optics.core[0]
     _picture(near, _decades(core, 3), "Core: magnitude over 3 decades", (optics.radius + 0.5,) * 2)
     rows, columns = (n // 2 for n in haze.size)
     kernel = haze.kernel.roll((rows, columns), (1, 2))[:, : 2 * rows + 1, : 2 * columns + 1]
@@ -121,14 +113,13 @@ def _draw_psf(report: Report, optics: FittedOptics) -> None:
 
 def _draw_mtf(report: Report, optics: FittedOptics) -> None:
     figure, axes = new_figure(2)
-    haze = Haze(optics, optics.cell)
+    haze = optics.haze()
     kernel = haze.kernel * haze.shading.mean((1, 2), keepdim=True)
     core = wrap(optics.core[0], (haze.period[0] * optics.cell, haze.period[1] * optics.cell))
     for plot, across, title in zip(axes, (1, 2), ("Horizontal MTF", "Vertical MTF"), strict=True):
         transfer, smooth = torch.fft.rfft(core.sum(across)), torch.fft.rfft(kernel.sum(across))
-        transfer[:, : smooth.shape[1]] += (
-            smooth * torch.linspace(0, 0.5, smooth.shape[1]).sinc() ** 3
-        )  # the cells' blur
+        cell_blur = torch.linspace(0, 0.5, smooth.shape[1]).sinc() ** 3
+        transfer[:, : smooth.shape[1]] += smooth * cell_blur
         frequency = torch.linspace(0, 0.5, transfer.shape[1])
         for line, colour in zip(transfer.abs() / transfer[:, :1].abs(), _colours(len(core)), strict=True):
             plot.semilogx(frequency[1:], line[1:], color=colour)
@@ -139,9 +130,8 @@ def _draw_mtf(report: Report, optics: FittedOptics) -> None:
 def _draw_fields(report: Report, optics: FittedOptics) -> None:
     figure, (gain, stray) = new_figure(2)
     shading = optics.cell_gain()[0]
-    _picture(
-        gain, 0.5 + 2 * (shading / shading.mean((1, 2), keepdim=True)).log(), "Gain: black to white is 0.78 to 1.28"
-    )
+    relative = (shading / shading.mean((1, 2), keepdim=True)).log()
+    _picture(gain, 0.5 + 2 * relative, "Gain: black to white is 0.78 to 1.28")
     _picture(stray, 0.5 + 255 / 16 * optics.cell_black_level()[0], "Black level and stray light: -8 to 8 of 255")
     report.figure(figure, "What depends on the position in the frame.")
 
@@ -159,7 +149,6 @@ def _draw_noise(report: Report, sensor: FittedNoise, degraded: Tensor, predicted
         phases.bar(places, deviations[channel].tolist(), 0.2, color=colour)
     curve.set(title="Noise: model and measured", xlabel="signal, 8-bit levels", ylabel="deviation, 8-bit levels")
     phases.set_xticks(range(4), ["top left", "top right", "bottom left", "bottom right"])
-    phases.set(title="Relative deviation by position in a 2x2 cell")
-    report.figure(
-        figure, f"The sensor's noise. {float(sensor.hot_rate.sum()) / 4 * 1e6:.0f} pixels in a million are hot."
-    )
+    phases.set(title="Relative deviation by position in a Bayer block")
+    hot = float(sensor.hot_rate.sum()) / 4 * 1e6
+    report.figure(figure, f"The sensor's noise. {hot:.0f} pixels in a million are hot.")
