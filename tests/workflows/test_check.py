@@ -83,6 +83,15 @@ def test_a_scene_in_two_splits_is_found(data):
     assert finding.kind == "leak" and "4.png" in finding.message and "copy.jpg" in finding.message
 
 
+def test_opencvs_random_state_is_left_alone(sound):
+    def draw(between):
+        cv2.setRNGSeed(7)
+        between()
+        return cv2.randu(np.zeros(4), 0, 1).tolist()
+
+    assert draw(lambda: udctoolbox.check(sound)) == draw(lambda: None)
+
+
 def test_the_real_samples_raise_no_alarm(samples):
     audit = udctoolbox.check(samples, photos=samples / "photos")
     assert len(audit.sets) == 3 and not audit.findings

@@ -12,6 +12,7 @@ from torch.fft import irfft2, rfft2
 from udctoolbox.layers.grids import size_of, unwrap
 
 MIN_SIDE = 48
+PSF_OFFSET_PX = 1.35  # a PSF is itself off centre: UDC 2020's T-OLED pairs all lie 0.8 px low
 _MOST_PX, _REACH = 1024, 16
 
 
@@ -28,8 +29,8 @@ class Alignment:
 
     @property
     def related(self) -> bool:
-        """Chance peaks are four to seven deviations high, and true ones grow with the side of the frame."""
-        return self.strength > 4.6 + min(*self.shape[1:], _MOST_PX) / 90
+        """Chance peaks are four to seven deviations high, or more far away. True ones grow with the frame's side."""
+        return self.strength > max(4.6 + min(*self.shape[1:], _MOST_PX) / 90, 12 * (max(map(abs, self.peak)) > _REACH))
 
 
 def align(degraded: Tensor, clean: Tensor) -> Alignment:
@@ -50,13 +51,12 @@ def align(degraded: Tensor, clean: Tensor) -> Alignment:
     row, column = divmod(int(correlation.argmax()), size[1])
     peak = ((row + size[0] // 2) % size[0] - size[0] // 2, (column + size[1] // 2) % size[1] - size[1] // 2)
     strength = float(correlation.max() / (correlation.std() + 1e-12)) if grey.std((1, 2)).min() > 1e-5 else 0.0
-    return Alignment(
-        tuple(clean.shape), strength, peak, unwrap(correlation.roll((-row, -column), (0, 1)), _REACH).clone()
-    )
+    around = unwrap(correlation.roll((-row, -column), (0, 1)), _REACH).clone()
+    return Alignment(tuple(clean.shape), strength, peak, around)
 
 
 def offset_from(alignment: Alignment, reference: Alignment) -> Tensor:
-    """The pair's offset (down, right), measured to the point of the PSF that is the reference's peak.
+    """The pair's offset (down, right), measured to the centre of the reference's picture of the PSF.
 
     Matching whole pictures of the PSF is not misled by a comb, whose highest tooth changes from scene to scene.
     """
@@ -66,10 +66,12 @@ def offset_from(alignment: Alignment, reference: Alignment) -> Tensor:
     padded = cross.new_zeros(side * fine, cross.shape[1])
     padded[: side // 2], padded[-side // 2 :] = cross.chunk(2)
     best = divmod(int(irfft2(padded, (side * fine, side * fine)).argmax()), side * fine)
-    return torch.tensor(alignment.peak) + (torch.tensor(best) / fine + side / 2) % side - side / 2
+    weights = reference.around.square() * (reference.around > 0.3 * reference.around.max())
+    centre = torch.stack([weights.sum(1), weights.sum(0)]) @ torch.arange(-_REACH, _REACH + 1.0) / weights.sum()
+    return torch.tensor(alignment.peak) + centre + (torch.tensor(best) / fine + side / 2) % side - side / 2
 
 
-def screen(alignments: Mapping[str, Alignment]) -> tuple[dict[str, str], tuple[float, float]]:
+def screen(alignments: Mapping[str, Alignment], any_size: bool = False) -> tuple[dict[str, str], tuple[float, float]]:
     """Why each rejected pair is rejected, and the offset (down, right) that the others have in common."""
     rejected = {}
     for name, found in alignments.items():
@@ -81,7 +83,7 @@ def screen(alignments: Mapping[str, Alignment]) -> tuple[dict[str, str], tuple[f
     if not related:
         return rejected, (0.0, 0.0)
     shape = Counter(found.shape for found in related.values()).most_common(1)[0][0]
-    for name in [name for name, found in related.items() if found.shape != shape]:
+    for name in [name for name, found in related.items() if found.shape != shape and not any_size]:
         own, usual = (f"{w}x{h} with {c} channels" for c, h, w in (related.pop(name).shape, shape))
         rejected[name] = f"it is {own}, and the others are {usual}"
     reference = max(related.values(), key=lambda found: found.strength)
@@ -93,8 +95,10 @@ def screen(alignments: Mapping[str, Alignment]) -> tuple[dict[str, str], tuple[f
     common = offsets[group].mean(0)
     for name, inside, (down, right) in zip(related, group, (offsets - common).tolist(), strict=True):
         if not inside:
-            vertical, horizontal = "down" if down >= 0 else "up", "right" if right >= 0 else "left"
-            rejected[name] = (
-                f"it is shifted {abs(down):.1f} px {vertical} and {abs(right):.1f} px {horizontal} of the rest"
-            )
+            rejected[name] = f"it is shifted {direction(down, right)} of the rest"
     return rejected, (float(common[0]), float(common[1]))
+
+
+def direction(down: float, right: float) -> str:
+    vertical, horizontal = "down" if down >= 0 else "up", "right" if right >= 0 else "left"
+    return f"{abs(down):.1f} px {vertical} and {abs(right):.1f} px {horizontal}"

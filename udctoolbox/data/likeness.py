@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from udctoolbox.core.threads import read_ahead
+
 _LONGEST_PX, _THUMBNAIL_PX, _FEATURES = 512, 32, 400
 _SAME_LAYOUT, _SAME_DETAIL = 0.9, 0.6  # correlations of detail; unrelated photos reach about half of each
 _FEWEST_POINTS, _CANDIDATES = 10, 3
@@ -67,9 +69,9 @@ def shared_scenes(first: Sequence[Likeness], second: Sequence[Likeness]) -> set[
     owners = np.repeat(np.arange(len(second)), [len(other.points) for other in second])
     if len(owners) < _FEWEST_POINTS:
         return found
-    cv2.setRNGSeed(0)
     descriptors = np.concatenate([other.descriptors for other in second], dtype=np.float32)
-    index = cv2.flann.Index(descriptors, {"algorithm": 1, "trees": 4})  # randomised k-d trees
+    # The k-d trees are randomised. OpenCV's random state is per thread, so a new one repeats and spares the caller's.
+    (index,) = read_ahead(lambda data: cv2.flann.Index(data, {"algorithm": 1, "trees": 4}), [descriptors])
     for number, own in enumerate(first):
         mirrored = np.ascontiguousarray(own.grey[:, ::-1])
         for view in (own, Likeness(mirrored, own.layouts, *_features(mirrored))):

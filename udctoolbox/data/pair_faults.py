@@ -5,17 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
 
-from udctoolbox.data.alignment import Alignment, align
+from udctoolbox.data.alignment import PSF_OFFSET_PX, Alignment, align, direction, screen
 from udctoolbox.data.likeness import Likeness, likeness
 from udctoolbox.data.pairs import Pair, check_same_shape, fingerprint
 from udctoolbox.errors import InputError
 from udctoolbox.io.encodings import get_encoding
 from udctoolbox.io.images import grey_to_rgb, to_tensor
-
-# A display's PSF is itself off centre: UDC 2020's T-OLED pairs all lie 0.8 px low.
-_FROM_OTHERS_PX, _FROM_CENTRE_PX = 1.1, 1.35
 
 
 @dataclass(frozen=True)
@@ -35,8 +31,7 @@ class Inspected:
     format: str | None = None
     """Type and channels, if both halves agree on them."""
     fingerprints: tuple[str, ...] = ()
-    offset: tuple[float, float] | None = None
-    doubt_px: float = 0.0
+    alignment: Alignment | None = None
     scene: Likeness | None = None
 
 
@@ -69,12 +64,7 @@ def inspect(pair: Pair, *, keep_scene: bool) -> Inspected:
     if seen.fingerprints[0] == seen.fingerprints[1]:
         seen.findings.append(Finding("duplicate", f"{labels[0]} is the same image as {labels[1]}."))
     seen.findings += _clipping(degraded, clean, labels)
-    alignment = align(to_tensor(degraded), to_tensor(clean))
-    by_chance = alignment.strength < 12 and max(map(abs, alignment.peak)) > 8  # a weak peak, and far away
-    if alignment.around is not None and alignment.related and not by_chance:
-        seen.offset, seen.doubt_px = _centre(alignment), min(0.4, 10 / alignment.strength)
-    elif alignment.strength:
-        seen.findings.append(Finding("unrelated", f"{labels[0]} and {labels[1]} have no detail in common."))
+    seen.alignment = align(to_tensor(degraded), to_tensor(clean))
     return seen
 
 
@@ -101,38 +91,16 @@ def _clipping(degraded: np.ndarray, clean: np.ndarray, labels: tuple[str, str]) 
             yield Finding("clipping", f"{labels[half]} has {share:.0%} of its values clipped at {where}.")
 
 
-def _centre(alignment: Alignment) -> tuple[float, float]:
-    """The centre of the correlation (down, right). Its peak will not do: a comb's highest tooth can be 4 px off."""
-    assert alignment.around is not None
-    weights = alignment.around.square() * (alignment.around > 0.3 * alignment.around.max())
-    steps = torch.arange(len(weights)) - len(weights) // 2
-    down, right = (float((weights.sum(axis) * steps).sum() / weights.sum()) for axis in (1, 0))
-    return alignment.peak[0] + down, alignment.peak[1] + right
-
-
 def odd_ones_out(pairs: Sequence[Inspected]) -> Iterator[Finding]:
     """The pairs of a set whose depth or alignment is not that of the rest, or that are plainly shifted."""
     formats = Counter(seen.format for seen in pairs if seen.format)
     for seen in pairs:
         if seen.format and seen.format != (usual := formats.most_common(1)[0][0]):
             yield Finding("depth", f"{seen.pair.degraded.label} holds {seen.format}, but others hold {usual}.")
-    aligned = [seen for seen in pairs if seen.offset]
-    if not aligned:
-        return
-    offsets = np.array([seen.offset for seen in aligned])
-    # The zero settles a tie, as between two pairs that disagree, in favour of the one that is shifted less.
-    middle = np.median([*offsets, *[(0, 0)] * (1 - len(offsets) % 2)], 0)
-    typical = offsets[np.linalg.norm(offsets - middle, axis=1).argmin()]
-    for seen, offset in zip(aligned, offsets, strict=True):
-        label = seen.pair.degraded.label
-        if abs(offset).max() > _FROM_CENTRE_PX + seen.doubt_px:
-            yield Finding("shift", f"{label} lies {_direction(offset)} of its clean image.")
-        elif abs(typical).max() < _FROM_CENTRE_PX and abs(offset - typical).max() > _FROM_OTHERS_PX + seen.doubt_px:
-            yield Finding("shift", f"{label} lies {_direction(offset - typical)} of where the other pairs do.")
-
-
-def _direction(offset: np.ndarray) -> str:
-    down, right = offset
-    return (
-        f"{abs(down):.1f} px {'up' if down < 0 else 'down'} and {abs(right):.1f} px {'left' if right < 0 else 'right'}"
-    )
+    alignments = {s.pair.degraded.label: s.alignment for s in pairs if s.alignment and s.alignment.strength}
+    rejected, common = screen(alignments, any_size=True)
+    for label, alignment in alignments.items():
+        if label in rejected:
+            yield Finding("shift" if alignment.related else "unrelated", f"{label}: {rejected[label]}.")
+        elif max(map(abs, common)) > PSF_OFFSET_PX:
+            yield Finding("shift", f"{label} lies {direction(*common)} of its clean image.")
