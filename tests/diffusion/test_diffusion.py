@@ -14,7 +14,7 @@ from udctoolbox import InputError
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.diffusion.posterior import Posterior
 from udctoolbox.diffusion.pretrained import fetch
-from udctoolbox.diffusion.tiles import tiled
+from udctoolbox.layers.tiling import tiled_at_size
 from udctoolbox.restorers.diffusion import Diffusion
 from udctoolbox.training.task import TASKS, Batch
 
@@ -51,7 +51,7 @@ def test_tiles_cover_each_image_once(height, width, side):
         assert max(tiles.shape[-2:]) <= side
         return tiles + owners.view(-1, 1, 1, 1)
 
-    assert_close(tiled(add_owner, images, side), images + torch.arange(2).view(-1, 1, 1, 1))
+    assert_close(tiled_at_size(add_owner, images, side), images + torch.arange(2).view(-1, 1, 1, 1))
 
 
 @pytest.mark.parametrize("prediction", ["epsilon", "v_prediction", "sample"])

@@ -30,7 +30,7 @@ class FittedNoise(Degradation):
     correlation: Tensor
     """(sites, sites, side, side): the filter, with a mean output variance of one."""
     misfit: Tensor
-    """How many times the noise's variance the calibration's whole error was. An inverse must allow for both."""
+    """The variance of the calibration's residual over that of the noise. The inverse treats the excess as noise."""
     hot_rate: Tensor
     """(sites,): the chance of being hot."""
     hot_height: Tensor
@@ -78,7 +78,7 @@ class FittedNoise(Degradation):
             noise = spread(torch.randn(shape, device=image.device), self.correlation)
             noise = noise * self.variance(image.detach().contiguous()).sqrt()
             noise *= (self.jitter * torch.randn(count, 1, 1, 1, device=image.device)).exp()
-            # Where a draw falls below the rate, how far below it falls picks the height.
+            # One uniform draw u for each site: it is hot if u < rate, and u / rate is then the quantile of its height.
             rank = torch.rand(shape, device=image.device) / self.hot_rate[:, None, None].clamp(min=1e-20)
             heights = _look_up(F.pad(self.hot_height, (0, 1)), rank.clamp_(max=1).mul_(len(self.hot_height)).int())
             image = (image + noise).add_(spread(heights, self.hot_footprint)).clamp(0, self.peak)

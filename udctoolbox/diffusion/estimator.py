@@ -16,8 +16,8 @@ _FAINT = 2.5 / 255
 class NoiseEstimator(nn.Module):
     """An 8-layer DnCNN and an average: the deviation (N,) that the denoiser must remove from images (N, C, H, W).
 
-    That is the deviation of their white noise. Where the noise is faint, as in a UDC frame, it is how far the camera
-    has put them from the clean ones: at the first timesteps a denoiser could move a pixel by only a level or two.
+    For a noisy image that is the deviation of its white noise. A UDC frame has so little noise that, at the matching
+    timestep, the denoiser could move a pixel by only a level or two. Its RMS error is estimated instead.
 
     It has no biases, so what it learns at one level of noise holds at the others, and no padding, so what it learns on
     small crops holds on large images.
@@ -35,9 +35,9 @@ class NoiseEstimator(nn.Module):
         return torch.hypot(noise, error / (1 + (noise / _FAINT) ** 8))
 
     def noise_and_error(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """The deviation of white noise, and the RMS error that the images have if they are the camera's."""
+        """The deviation of white noise, and the RMS error against the clean image if the input is a UDC frame."""
         image = pad_to_multiple(image.float(), 1, 2 * _DEPTH + 4)
-        # Noise is faint beside the brightness, which would drown it in the first layer and in bfloat16.
+        # A high-pass filter: the brightness would drown the noise in the first layer, above all in bfloat16.
         features = image[..., 1:-1, 1:-1] - 0.95 * F.avg_pool2d(image, 3, 1)
         for layer in self.layers[:-1]:
             features = layer(features).relu_()

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.diffusion.extra import library
-from udctoolbox.diffusion.tiles import tiled
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.layers.padding import pad_to_multiple
+from udctoolbox.layers.tiling import tiled_at_size
 from udctoolbox.registry import check_arguments
 
 SCHEDULE_KEYS = (
@@ -21,7 +21,7 @@ _PREDICTIONS = ("epsilon", "v_prediction", "sample")
 
 
 class UNetDenoiser(Denoiser):
-    """A U-Net with its noise schedule, which runs in tiles on samples larger than ``tile``.
+    """A U-Net with its noise schedule, which runs in tiles of ``tile`` because its norms and attention are global.
 
     Args:
         unet: ``dict(type="DiffUNet", large_model=...)`` from deepinv, or ``dict(type="UNet2DModel", ...)`` with the
@@ -40,7 +40,7 @@ class UNetDenoiser(Denoiser):
         self.from_deepinv = kind == "DiffUNet"
 
     def forward(self, sample: Tensor, timestep: Tensor) -> Tensor:
-        return tiled(lambda tiles, owners: self._predict(tiles, timestep[owners]), sample, self.tile)
+        return tiled_at_size(lambda tiles, owners: self._predict(tiles, timestep[owners]), sample, self.tile)
 
     def _predict(self, sample: Tensor, timestep: Tensor) -> Tensor:
         padded = pad_to_multiple(sample, self.multiple, 2 * self.multiple)

@@ -24,7 +24,7 @@ def with_known_noise(clean: Tensor) -> tuple[Tensor, Tensor]:
 def reverse_states(
     degraded: Tensor, clean: Tensor, deviation: Tensor, intermediate: float, denoising: float
 ) -> tuple[Tensor, Tensor]:
-    """What a sampler may show the denoiser, and its deviation, given that of the degraded images.
+    """Images as the denoiser meets them during sampling, and their deviations, given those of the degraded images.
 
     A share ``intermediate`` lie between the two images, a share ``denoising`` are clean ones with Gaussian noise, and
     the rest are the degraded ones.
@@ -44,7 +44,7 @@ def _noise_levels(images: Tensor) -> Tensor:
 
 
 def _textured(clean: Tensor) -> Tensor:
-    """Brighter, with grain, edges and blots. An estimator that knew only a few smooth scenes would call those noise."""
+    """Brighter, with grain, edges and blots. An estimator trained on smooth scenes would take these for noise."""
     count, channels, height, width = clean.shape
 
     def field(planes: int, cell: int) -> Tensor:

@@ -34,7 +34,7 @@ def fetch(source: str) -> Pretrained:
         return _from_deepinv(source) if source in PAPER_UNETS else _from_diffusers(source)
     except InputError:
         raise
-    except Exception as error:  # three libraries' types, and those of their HTTP clients
+    except Exception as error:  # deepinv, diffusers, the hub and their HTTP clients share no narrower type
         reason = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(f"Cannot load the pretrained U-Net {source}: {reason}. {_CHOICES}") from error
 

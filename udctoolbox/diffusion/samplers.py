@@ -37,8 +37,8 @@ class Reverse(Sampler):
     def run(
         self, denoiser: Denoiser, sample: Tensor, timestep: Tensor, predict: Callable[[Tensor, Tensor], Tensor]
     ) -> Tensor:
-        """From ``x_t`` to images, with ``predict`` in the denoiser's place. Images share its passes."""
-        # Each path rises, so that an index into it is a timestep of the scheduler that is respaced to it.
+        """From ``x_t`` to images, with ``predict`` in the denoiser's place. Each step is one batched call."""
+        # A path lists one image's timesteps in rising order, so its scheduler's timesteps are indices into it.
         paths = [torch.linspace(t, 0, min(self.steps, t + 1)).round().long().flip(0) for t in timestep.tolist()]
         alphas = denoiser.alphas_cumprod.cpu()
         schedulers = [self._respaced(alphas[path]) for path in paths]

@@ -2,11 +2,12 @@
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
 
 class ChannelNorm(nn.LayerNorm):
-    """LayerNorm over the channels of (N, C, H, W)."""
+    """LayerNorm over the channels of (N, C, H, W): timm's ``LayerNorm2d``, without its slow import."""
 
     def forward(self, features: Tensor) -> Tensor:
         return super().forward(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
@@ -26,20 +27,19 @@ class WindowAttention(nn.Module):
         self.register_buffer("offsets", position[:, None] - position + position[-1], persistent=False)
 
     def forward(self, features: Tensor) -> Tensor:
-        count, _, height, width = features.shape
-        size, shift = self.window, self.shift
+        (height, width), heads, size, shift = features.shape[2:], self.heads, self.window, self.shift
         # Padding stands in for the cyclic shift: windows at the border are masked either way.
         padding = (shift, -(width + shift) % size, shift, -(height + shift) % size)
         qkv = F.pad(self.qkv(features), padding)
-        rows, columns = qkv.shape[2] // size, qkv.shape[3] // size
-        qkv = qkv.reshape(count, 3, self.heads, -1, rows, size, columns, size).permute(1, 0, 4, 6, 2, 5, 7, 3)
-        query, key, value = qkv.reshape(3, count, rows * columns, self.heads, size * size, -1)
+        query, key, value = rearrange(
+            qkv, "n (qkv h c) (row y) (col x) -> qkv n (row col h) (y x) c", qkv=3, h=heads, y=size, x=size
+        )
         outside = F.pad(features.new_zeros(height, width), padding, value=-1e4)
-        outside = outside.view(rows, size, columns, size).transpose(1, 2).reshape(-1, 1, 1, size * size)
-        mask = (self.position_bias[:, self.offsets] + outside).to(query.dtype)
-        mixed = F.scaled_dot_product_attention(query, key, value, mask)
-        mixed = mixed.view(count, rows, columns, self.heads, size, size, -1).permute(0, 3, 6, 1, 4, 2, 5)
-        return mixed.reshape(count, -1, rows * size, columns * size)[..., shift : shift + height, shift : shift + width]
+        outside = rearrange(outside, "(row y) (col x) -> (row col) 1 1 (y x)", y=size, x=size)
+        mask = (self.position_bias[:, self.offsets] + outside).flatten(0, 1)[None].to(query.dtype)
+        mixed, rows = F.scaled_dot_product_attention(query, key, value, mask), qkv.shape[2] // size
+        mixed = rearrange(mixed, "n (row col h) (y x) c -> n (h c) (row y) (col x)", row=rows, h=heads, y=size)
+        return mixed[..., shift : shift + height, shift : shift + width]
 
 
 class Residual(nn.Sequential):

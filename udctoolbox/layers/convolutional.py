@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +11,9 @@ from udctoolbox.errors import InputError
 from udctoolbox.layers.basic import Residual, start_near_zero
 
 
-def conv(inputs: int, outputs: int, size: int = 3, *, stride: int = 1, dilation: int = 1, groups: int = 1) -> nn.Conv2d:
-    """A convolution that keeps the size, apart from its stride."""
-    return nn.Conv2d(inputs, outputs, size, stride, dilation * (size // 2), dilation, groups)
+def conv(inputs: int, outputs: int, size: int = 3, *, dilation: int = 1, **options: Any) -> nn.Conv2d:
+    """A convolution that keeps the size, apart from any ``stride`` among ``nn.Conv2d``'s options."""
+    return nn.Conv2d(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, **options)
 
 
 def quiet_conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
@@ -34,9 +35,9 @@ def residual_block(width: int) -> Residual:
 
 
 class DenseBlock(nn.Module):
-    """Convolutions that each see all that came before, then ``tail`` on all of it, added to the input.
+    """A residual dense block: each convolution adds ``growth`` channels, and a tail maps them all back to ``width``.
 
-    ``tail`` is made from the number of channels that it is given, and ``after`` from the growth.
+    ``after(growth)`` makes each convolution's activation, and ``tail(channels)`` makes the tail.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class DenseBlock(nn.Module):
 
 
 class ChannelGate(nn.Sequential):
-    """Scales channels by its layers' function of their means, which are taken in float32."""
+    """Squeeze and excitation: its layers map the channels' means, taken in float32, to a gain for each channel."""
 
     def forward(self, features: Tensor) -> Tensor:
         return features * super().forward(features.mean((2, 3), keepdim=True, dtype=torch.float32).to(features.dtype))

@@ -7,14 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udctoolbox.layers.convolutional import conv
+
 
 def double_conv(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, 3, padding=1),
-        nn.ReLU(inplace=True),
-        nn.Conv2d(outputs, outputs, 3, padding=1),
-        nn.ReLU(inplace=True),
-    )
+    return nn.Sequential(conv(inputs, outputs), nn.ReLU(inplace=True), conv(outputs, outputs), nn.ReLU(inplace=True))
+
+
+def encode(levels: nn.ModuleList, features: Tensor) -> list[Tensor]:
+    """Each level's output, with max-pooling between the levels."""
+    return [features := level(F.max_pool2d(features, 2) if index else features) for index, level in enumerate(levels)]
 
 
 class PlainUNet(nn.Module):
@@ -28,10 +30,7 @@ class PlainUNet(nn.Module):
         self.head = nn.Conv2d(widths[0], outputs, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        skips: list[Tensor] = []
-        for level in self.encoder:
-            skips.append(level(F.max_pool2d(skips[-1], 2) if skips else features))
-        features = skips.pop()
+        *skips, features = encode(self.encoder, features)
         for level in self.decoder:
             features = level(torch.cat([F.interpolate(features, scale_factor=2, mode="bilinear"), skips.pop()], 1))
         return self.head(features)

@@ -9,8 +9,8 @@ from torch import Tensor
 from udctoolbox.diffusion.base import Sampler
 from udctoolbox.diffusion.estimator import NoiseEstimator
 from udctoolbox.diffusion.networks import UNetDenoiser
-from udctoolbox.diffusion.tiles import tiled
 from udctoolbox.errors import InputError
+from udctoolbox.layers.tiling import tiled_at_size
 from udctoolbox.registry import RESTORERS, SAMPLERS
 from udctoolbox.restorers.base import Restorer
 
@@ -75,12 +75,11 @@ class Diffusion(Restorer):
         return self._sample(frame) if self.frame_size else frame
 
     def forward(self, prepared: Tensor) -> Tensor:
-        if self.frame_size:
-            return prepared
-        return tiled(lambda tiles, _: self._sample(tiles), prepared, self.denoiser.tile)
+        side = self.denoiser.tile
+        return prepared if self.frame_size else tiled_at_size(lambda tiles, _: self._sample(tiles), prepared, side)
 
     def for_inference(self, dtype: torch.dtype, *, compiled: bool = False) -> Callable[[Tensor], Tensor]:
-        """``forward`` has tiles of its own."""
+        """``forward`` already works in tiles, so its memory is bounded."""
         return torch.autocast(self.device.type, dtype, enabled=dtype != torch.float32)(self.forward)
 
     def _sample(self, images: Tensor) -> Tensor:

@@ -16,14 +16,14 @@ def _block(width: int) -> DenseBlock:
 
 
 def _rescale(features: Tensor, levels: int) -> Tensor:
-    """That many levels coarser or, if negative, finer."""
+    """Halve the resolution ``levels`` times, or double it if that is negative."""
     if levels < 0:
         return F.interpolate(features, scale_factor=1 << -levels, mode="bilinear")
     return F.avg_pool2d(features, 1 << levels) if levels else features
 
 
 class Injection(nn.Module):
-    """Lets the shrunken image into a coarse scale: the features plus a convolution of their product with its own."""
+    """Feeds the downsampled image into a coarse scale: ``features + conv(features * embed(image))``."""
 
     def __init__(self, channels: int, width: int) -> None:
         super().__init__()

@@ -22,6 +22,17 @@ from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
 
 
+class Correction(Restorer):
+    """Adds to the image what a sequence of layers makes of it."""
+
+    def __init__(self, channels: int, multiple: int, *layers: nn.Module) -> None:
+        super().__init__()
+        self.channels, self.multiple, self.layers = channels, multiple, nn.Sequential(*layers)
+
+    def forward(self, prepared: Tensor) -> Tensor:
+        return prepared + self.layers(prepared)
+
+
 class DualResidual(nn.Module):
     """Blocks with two residual streams: the usual one, and one that links the middles of all blocks."""
 
@@ -41,47 +52,33 @@ class DualResidual(nn.Module):
 
 
 @RESTORERS.register_module()
-class DRANet(Restorer):
+class DRANet(Correction):
     """After Nie et al. 2020: a U-Net of dual residual blocks with channel attention."""
 
     example = dict(width=8, depths=(1, 2, 1))
 
     def __init__(self, *, channels: int = 3, width: int = 64, depths: Sequence[int] = (1, 1, 2, 7, 2, 1, 1)) -> None:
-        super().__init__()
         body = Hourglass(width, depths, DualResidual)
-        self.channels, self.multiple = channels, body.multiple
-        self.layers = nn.Sequential(conv(channels, width), body, quiet_conv(width, channels))
-
-    def forward(self, prepared: Tensor) -> Tensor:
-        return prepared + self.layers(prepared)
+        super().__init__(channels, body.multiple, conv(channels, width), body, quiet_conv(width, channels))
 
 
 def _dense_attention(width: int) -> DenseBlock:
-    return DenseBlock(
-        width,
-        width // 2,
-        3,
-        lambda _: leaky(),
-        lambda seen: nn.Sequential(conv(seen, width, 1), channel_attention(width)),
-    )
+    def tail(seen: int) -> nn.Module:
+        return nn.Sequential(conv(seen, width, 1), channel_attention(width))
+
+    return DenseBlock(width, width // 2, 3, lambda _: leaky(), tail)
 
 
 @RESTORERS.register_module()
-class SGDAN(Restorer):
+class SGDAN(Correction):
     """After the 2020 challenge's SGDAN in name and size only: dense attention blocks, mostly at coarse scales."""
 
     example = dict(width=16, depths=(1, 1, 1))
 
     def __init__(self, *, channels: int = 3, width: int = 48, depths: Sequence[int] = (2, 2, 2, 5, 1, 1, 1)) -> None:
-        super().__init__()
         body = Hourglass(width, depths, partial(repeat, _dense_attention))
-        self.channels, self.multiple = channels, 4 * body.multiple
-        self.layers = nn.Sequential(
-            nn.PixelUnshuffle(4), conv(16 * channels, width), body, quiet_conv(width, 16 * channels), nn.PixelShuffle(4)
-        )
-
-    def forward(self, prepared: Tensor) -> Tensor:
-        return prepared + self.layers(prepared)
+        layers = conv(16 * channels, width), body, quiet_conv(width, 16 * channels)
+        super().__init__(channels, 4 * body.multiple, nn.PixelUnshuffle(4), *layers, nn.PixelShuffle(4))
 
 
 class _TwoBranches(nn.Module):
@@ -124,16 +121,12 @@ class DRMUDCNet(Restorer):
 
 
 @RESTORERS.register_module()
-class LUDCNet(Restorer):
+class LUDCNet(Correction):
     """After LUDCNet (Conde et al. 2022): DRM-UDCNet at half size, with fewer modules and no BatchNorm."""
 
     example = dict(width=8, depths=(1, 1, 1))
 
     def __init__(self, *, channels: int = 3, width: int = 16, depths: Sequence[int] = (1, 2, 2, 1, 1)) -> None:
-        super().__init__()
         body = _TwoBranches(4 * channels, width, depths, batch_norm=False)
-        self.channels, self.multiple = channels, 2 * body.multiple
-        self.layers = nn.Sequential(nn.PixelUnshuffle(2), body, quiet_conv(width, 4 * channels), nn.PixelShuffle(2))
-
-    def forward(self, prepared: Tensor) -> Tensor:
-        return prepared + self.layers(prepared)
+        head = quiet_conv(width, 4 * channels)
+        super().__init__(channels, 2 * body.multiple, nn.PixelUnshuffle(2), body, head, nn.PixelShuffle(2))

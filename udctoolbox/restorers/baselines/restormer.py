@@ -1,15 +1,20 @@
 """Restormer: Zamir et al., "Efficient Transformer for High-Resolution Image Restoration", CVPR 2022."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
 from udctoolbox.errors import InputError
 from udctoolbox.layers.basic import ChannelNorm, start_near_zero
+from udctoolbox.layers.convolutional import conv
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
 
 PerLevel = tuple[int, int, int, int]
+_conv = partial(conv, bias=False)
 
 
 class BiasFreeNorm(nn.Module):
@@ -25,10 +30,6 @@ class BiasFreeNorm(nn.Module):
         return (features * scale).to(features.dtype) * self.weight[:, None, None]
 
 
-def _conv(inputs: int, outputs: int, size: int, groups: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, padding=size // 2, groups=groups, bias=False)
-
-
 class MDTA(nn.Module):
     """Multi-Dconv head transposed attention: channels attend to channels, so the cost is linear in the pixels."""
 
@@ -39,14 +40,13 @@ class MDTA(nn.Module):
         self.project = _conv(width, width, 1)
 
     def forward(self, features: Tensor) -> Tensor:
-        count, width, height, across = features.shape
-        heads = len(self.temperature)
-        query, key, value = self.qkv(features).reshape(count, 3, heads, width // heads, -1).unbind(1)
+        heads, height = len(self.temperature), features.shape[2]
+        query, key, value = rearrange(self.qkv(features), "n (qkv h c) y x -> qkv n h c (y x)", qkv=3, h=heads)
         with torch.autocast(features.device.type, enabled=False):  # sums over all pixels
             query, key = F.normalize(query.float(), dim=-1), F.normalize(key.float(), dim=-1)
             attention = (query @ key.mT * self.temperature).softmax(-1).to(value.dtype)
-        mixed = (value.mT @ attention.mT).transpose(1, 2)  # this order leaves the channels last
-        return self.project(mixed.reshape(count, height, across, width).permute(0, 3, 1, 2))
+        mixed = rearrange(value.mT @ attention.mT, "n h (y x) c -> n y x (h c)", y=height)
+        return self.project(mixed.permute(0, 3, 1, 2))  # in channels-last layout, in which convolutions are fastest
 
 
 class GDFN(nn.Module):
@@ -84,7 +84,6 @@ class Restormer(Restorer):
     """
 
     multiple = 8
-
     example = dict(width=8, depths=(1, 1, 1, 1), refinement_depth=1)
 
     def __init__(

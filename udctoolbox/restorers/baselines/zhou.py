@@ -3,12 +3,11 @@
 from itertools import pairwise
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udctoolbox.layers.basic import Residual
 from udctoolbox.layers.convolutional import conv, repeat, residual_block
-from udctoolbox.layers.unet import double_conv
+from udctoolbox.layers.unet import double_conv, encode
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
 
@@ -31,12 +30,8 @@ class ZhouUNet(Restorer):
         self.head = conv(width, channels, 1)
 
     def forward(self, prepared: Tensor) -> Tensor:
-        skips: list[Tensor] = []
-        for level in self.detail:
-            skips.append(level(F.max_pool2d(skips[-1], 2) if skips else prepared))
-        features = prepared
-        for index, level in enumerate(self.content):
-            features = level(F.max_pool2d(features, 2) if index else features)
+        features = encode(self.content, prepared)[-1]
+        skips = encode(self.detail, prepared)
         for up, level in zip(self.up, self.decoder, strict=True):
             features = level(torch.cat([up(features), skips.pop()], 1))
         return self.head(features)
