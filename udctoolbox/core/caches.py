@@ -5,10 +5,13 @@ import json
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from udctoolbox.core.files import atomic_path
 from udctoolbox.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class Memo:
@@ -47,3 +50,19 @@ def digest(*parts: object) -> str:
 @cache
 def _sources() -> str:
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parents[1].rglob("*.py"))))).hexdigest()
+
+
+def file_stamp(path: Path) -> tuple[object, ...]:
+    """Changes when the file does. The change time gives away a replacement of the same size and date."""
+    status = path.stat()
+    return str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def weights_hash(module: "nn.Module") -> str:
+    """A hash of the names, types, shapes and values of a module's tensors, whatever their device and layout."""
+    from safetensors.torch import save as serialise
+
+    weights = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        weights.update(serialise({name: tensor.cpu().contiguous()}))
+    return weights.hexdigest()

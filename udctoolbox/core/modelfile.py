@@ -11,6 +11,7 @@ from safetensors.torch import save as serialise
 from udctoolbox.core.component import Model, ModelInfo
 from udctoolbox.core.files import PathLike, atomic_path
 from udctoolbox.core.migrations import migrate_config
+from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.registry import GENERATORS, RESTORERS
 
@@ -45,7 +46,7 @@ def read(path: PathLike) -> Model:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (not a dict)
         if header["format"] > FORMAT:
             raise InputError(f"it has format {header['format']}, and this release reads up to {FORMAT}. Upgrade.")
-        with torch.random.fork_rng(devices=[]):  # initialising weights must not disturb the caller's random state
+        with seeded("initial weights"):
             model: Model = _REGISTRIES[header["kind"]].build(migrate_config(header["config"]))
         model.info = ModelInfo(**{**header["info"], "input_range": tuple(header["info"]["input_range"])})
     except InputError as error:

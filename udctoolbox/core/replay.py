@@ -13,6 +13,8 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from udctoolbox.core.seeding import lent_to_gpu, private_generators, seeded
+
 Result = TypeVar("Result")
 Module = TypeVar("Module", bound=nn.Module)
 _PATIENCE = 8  # calls, whose launches take about as long as recording does
@@ -23,7 +25,7 @@ _MOST_VALUES = 15_000_000  # on more, the GPU is the slower side, and a graph wo
 def trying(stream: torch.cuda.Stream) -> Iterator[None]:
     """Work on the stream that is to record it, and leave the random state as it was."""
     stream.wait_stream(torch.cuda.current_stream(stream.device))
-    with torch.random.fork_rng([stream.device]), torch.cuda.stream(stream):
+    with seeded("trial", device=stream.device), torch.cuda.stream(stream):
         yield
     torch.cuda.current_stream(stream.device).wait_stream(stream)
 
@@ -31,14 +33,14 @@ def trying(stream: torch.cuda.Stream) -> Iterator[None]:
 def can_replay(function: Callable[[], object], stream: torch.cuda.Stream) -> bool:
     """Try a call. A graph can neither wait for the GPU nor draw from the CPU's generator."""
     with trying(stream), warnings.catch_warnings(record=True, action="always") as caught:
-        state = torch.get_rng_state()
+        state = (generator := private_generators()[torch.device("cpu")]).get_state()
         torch.cuda.set_sync_debug_mode("warn")
         try:
             function()
         finally:
             torch.cuda.set_sync_debug_mode("default")
         waits = any("called a synchronizing" in str(warning.message) for warning in caught)
-        return not waits and torch.equal(state, torch.get_rng_state())
+        return not waits and torch.equal(state, generator.get_state())
 
 
 class Graph(Generic[Result]):
@@ -46,13 +48,15 @@ class Graph(Generic[Result]):
 
     def __init__(self, function: Callable[..., Result], stream: torch.cuda.Stream, *inputs: Tensor) -> None:
         self.inputs, self.graph = [tensor.clone() for tensor in inputs], torch.cuda.CUDAGraph()
+        self.device = stream.device
         with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):
             self.result = function(*self.inputs)
 
     def __call__(self, *inputs: Tensor) -> Result:
         for own, given in zip(self.inputs, inputs, strict=True):
             own.copy_(given)
-        self.graph.replay()
+        with lent_to_gpu(self.device):
+            self.graph.replay()
         return self.result
 
 
