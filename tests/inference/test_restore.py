@@ -9,7 +9,7 @@ from PIL import Image
 import udctoolbox
 from udctoolbox import InputError
 from udctoolbox.io.colour import convert
-from udctoolbox.io.images import Picture, read_picture, write_picture
+from udctoolbox.io.images import Frame, read_frame, write_frame
 
 RNG = np.random.default_rng(0)
 
@@ -41,13 +41,13 @@ def test_input_space_converts_there_and_back(model_file):
 
 def test_files_keep_their_stem_depth_alpha_and_folder(udctool, model_file):
     deep = RNG.integers(65536, size=(10, 14, 4), dtype=np.uint16)
-    write_picture("in/sub/größe 1.PNG", Picture(deep[..., :3], deep[..., 3:]))
+    write_frame("in/sub/größe 1.PNG", Frame(deep[..., :3], deep[..., 3:]))
     Image.new("L", (9, 6), 100).save("in/photo.v2.JPG")
     code, _, said = udctool("restore", model_file, "in", "-o", "out")
     assert code == 0 and "linear" in said
-    result = read_picture("out/sub/größe 1.PNG")
+    result = read_frame("out/sub/größe 1.PNG")
     assert result.pixels.dtype == np.uint16 and np.array_equal(result.alpha, deep[..., 3:])
-    assert read_picture("out/photo.v2.png").pixels.shape == (6, 9, 1)
+    assert read_frame("out/photo.v2.png").pixels.shape == (6, 9, 1)
 
 
 def test_good_files_are_finished_and_bad_ones_listed(udctool, model_file, pairs):

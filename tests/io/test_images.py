@@ -1,5 +1,6 @@
 import struct
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from PIL import Image
 
 from udctoolbox import InputError
 from udctoolbox.io.colour import convert
-from udctoolbox.io.images import Picture, list_images, read_image, read_picture, to_pixels, to_tensor, write_picture
+from udctoolbox.io.images import Frame, list_images, read_frame, read_image, to_pixels, to_tensor, write_frame
 
 RGB = np.random.default_rng(0).integers(256, size=(12, 20, 3), dtype=np.uint8)
 
@@ -21,8 +22,8 @@ RGB = np.random.default_rng(0).integers(256, size=(12, 20, 3), dtype=np.uint8)
 @pytest.mark.parametrize("channels", [1, 3])
 def test_a_16_bit_ramp_keeps_every_level(suffix, channels):
     ramp = np.arange(1024, dtype=np.uint16).reshape(32, 32, 1).repeat(channels, 2)
-    write_picture(f"ü x{suffix}", Picture(to_pixels(to_tensor(ramp), np.uint16)))
-    back = read_picture(f"ü x{suffix}").pixels
+    write_frame(f"ü x{suffix}", Frame(to_pixels(to_tensor(ramp), np.uint16)))
+    back = read_frame(f"ü x{suffix}").pixels
     assert back.dtype == np.uint16 and np.array_equal(back, ramp)
 
 
@@ -41,8 +42,8 @@ def test_exif_orientation_is_applied_once():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(RGB).save("turned.png", exif=exif)
-    write_picture("again.png", read_picture("turned.png"))
-    assert np.array_equal(read_picture("again.png").pixels, np.rot90(RGB, -1))
+    write_frame("again.png", read_frame("turned.png"))
+    assert np.array_equal(read_frame("again.png").pixels, np.rot90(RGB, -1))
 
 
 def test_palette_bilevel_and_cmyk_images():
@@ -50,19 +51,19 @@ def test_palette_bilevel_and_cmyk_images():
     palette.save("palette.png")
     Image.fromarray(RGB[..., 0] > 127).save("bilevel.png")
     Image.new("RGB", (16, 16), (200, 60, 60)).convert("CMYK").save("cmyk.jpg")
-    assert np.array_equal(read_picture("palette.png").pixels, palette.convert("RGB"))
+    assert np.array_equal(read_frame("palette.png").pixels, palette.convert("RGB"))
     assert np.array_equal(read_image("bilevel.png")[1], RGB[..., 0] > 127)
-    assert np.abs(read_picture("cmyk.jpg").pixels[8, 8] - np.array([200, 60, 60])).max() < 40  # through a profile
+    assert np.abs(read_frame("cmyk.jpg").pixels[8, 8] - np.array([200, 60, 60])).max() < 40  # through a profile
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".npy"])
 @pytest.mark.parametrize("kept", [0, 0.3, 0.9])
 def test_a_truncated_file_is_refused(suffix, kept):
     path = Path(f"cut{suffix}")
-    write_picture(path, Picture(np.tile(RGB, (8, 8, 1))))
+    write_frame(path, Frame(np.tile(RGB, (8, 8, 1))))
     path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
     with pytest.raises(InputError, match=r"cut\.\w+ is cut short"):
-        read_picture(path)
+        read_frame(path)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_an_oversized_image_is_refused_from_its_header():
     content[29:33] = struct.pack(">I", zlib.crc32(content[12:29]))
     Path("huge.png").write_bytes(content)
     with pytest.raises(InputError, match="40000x40000"):
-        read_picture("huge.png")
+        read_frame("huge.png")
 
 
 def test_listing_skips_system_files_and_sorts_naturally():
@@ -103,3 +104,20 @@ def test_the_srgb_curve_inverts(value):
     linear = torch.tensor(value, dtype=torch.float64)
     assert convert(convert(linear, "linear", "srgb"), "srgb", "linear").item() == pytest.approx(value, abs=1e-7)
     assert convert(torch.tensor(0.5), "srgb", "linear").item() == pytest.approx(0.21404, abs=1e-5)
+
+
+class Files(torch.utils.data.Dataset):
+    def __getitem__(self, name):
+        return read_image(name)
+
+
+def test_threads_and_forked_workers_read_after_the_parent_has():
+    names = ["a.png", "a.jpg", "a.tif"]
+    for name in names:
+        write_frame(name, Frame(np.tile(RGB, (20, 20, 1))))
+    expected = [read_image(name) for name in names]
+    workers = torch.utils.data.DataLoader(
+        Files(), None, sampler=names, num_workers=1, multiprocessing_context="fork", timeout=60
+    )
+    for images in (workers, ThreadPoolExecutor(3).map(read_image, names)):
+        assert all(torch.equal(*both) for both in zip(images, expected, strict=True))

@@ -13,7 +13,7 @@ import numpy as np
 
 from udctoolbox.data.pairs import LazyImage, mat_images
 from udctoolbox.errors import InputError
-from udctoolbox.io.images import SUFFIXES, is_hidden, read_picture
+from udctoolbox.io.images import SUFFIXES, is_hidden, read_frame
 
 MAX_MEMBER_BYTES = 2 << 30
 
@@ -48,7 +48,7 @@ def _decode(path: Path, member: str) -> np.ndarray:
         copy = Path(folder) / f"image{PurePosixPath(member).suffix}"
         copy.write_bytes(archive.read(member))
         try:
-            return read_picture(copy).pixels
+            return read_frame(copy).pixels
         except InputError as error:
             raise InputError(str(error).replace(str(copy), f"{path}/{member}")) from error
 

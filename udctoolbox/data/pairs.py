@@ -14,7 +14,7 @@ from torch import Tensor
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.encodings import get_encoding
-from udctoolbox.io.images import grey_to_rgb, list_images, natural_order, read_picture, to_tensor
+from udctoolbox.io.images import grey_to_rgb, list_images, natural_order, read_frame, to_tensor
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class LazyImage:
 
     @classmethod
     def of_file(cls, path: Path) -> "LazyImage":
-        return cls(str(path), lambda: read_picture(path).pixels, path)
+        return cls(str(path), lambda: read_frame(path).pixels, path)
 
     @classmethod
     def of_array(cls, label: str, pixels: np.ndarray) -> "LazyImage":
@@ -36,7 +36,7 @@ class LazyImage:
 
     def pixels(self, peak: float = 1.0, encoding: str = "unit") -> np.ndarray:
         """(H, W, C) at the image's own depth, checked and decoded, with grey as RGB."""
-        return grey_to_rgb(get_encoding(encoding).read(self.decode(), self.label, peak))
+        return grey_to_rgb(get_encoding(encoding, peak).read(self.decode(), self.label))
 
 
 @dataclass(frozen=True)

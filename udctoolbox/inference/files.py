@@ -1,11 +1,9 @@
 """Restoring files and folders."""
 
-import filecmp
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device
@@ -16,7 +14,9 @@ from udctoolbox.inference.images import ready, restore_pixels
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.colour import check_space
 from udctoolbox.io.encodings import get_encoding
-from udctoolbox.io.images import SUFFIXES, Picture, list_images, read_picture, write_picture
+from udctoolbox.io.formats import encode
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import SUFFIXES, list_images, read_frame, write_frame
 from udctoolbox.zoo.loading import ModelLike
 
 
@@ -57,41 +57,34 @@ def restore_files(
         if restorer.info.encoding != "unit":
             note(f"Taking float files to hold {get_encoding(restorer.info.encoding).summary}, as in training.")
 
-    def read(source: Path) -> tuple[Path, Picture | None]:
+    def read(source: Path) -> tuple[Path, Frame | None]:
         try:
-            return source, read_picture(source)
+            return source, read_frame(source)
         except InputError as error:
             result.failed[source] = str(error)
             return source, None
 
-    def restore_each() -> Iterator[tuple[Path, Picture]]:
-        for source, picture in bar.track(read_ahead(read, jobs), len(jobs), description="Restoring"):
+    def restore_each() -> Iterator[tuple[Path, Frame]]:
+        for source, frame in bar.track(read_ahead(read, jobs), len(jobs), description="Restoring"):
             try:
-                if picture is not None:
-                    runtime.expect(len(jobs) * picture.pixels[..., 0].size)
-                    pixels = restore_pixels(restorer, picture.pixels, input_space, name=source, runtime=runtime)
-                    yield source, replace(picture, pixels=pixels)
+                if frame is not None:
+                    runtime.expect(len(jobs) * frame.pixels[..., 0].size)
+                    pixels = restore_pixels(restorer, frame.pixels, input_space, name=source, runtime=runtime)
+                    yield source, replace(frame, pixels=pixels)
             except InputError as error:
                 result.failed[source] = str(error) if str(source) in str(error) else f"{source}: {error}"
 
-    def write(job: tuple[Path, Picture]) -> None:
-        source, picture = job
+    def write(job: tuple[Path, Frame]) -> None:
+        source, frame = job
         if overwrite or not jobs[source].exists():
-            write_picture(jobs[source], picture)
-        elif not _holds(jobs[source], picture):
+            write_frame(jobs[source], frame)
+        elif jobs[source].read_bytes() != encode(frame, jobs[source].suffix.lower()):
             result.failed[source] = f"{jobs[source]} exists and differs. Choose another folder, or pass --overwrite."
 
     with progress_bar() as bar:
         list(read_ahead(write, restore_each()))
     result.written = [target for source, target in jobs.items() if source not in result.failed]
     return result
-
-
-def _holds(path: Path, picture: Picture) -> bool:
-    """Whether a file is already what writing ``picture`` would make it, as after the same command."""
-    with TemporaryDirectory() as folder:
-        write_picture(Path(folder) / path.name, picture)
-        return filecmp.cmp(path, Path(folder) / path.name, shallow=False)
 
 
 def _plan(inputs: Sequence[PathLike], output: PathLike, result: Restored) -> dict[Path, Path]:

@@ -13,8 +13,8 @@ from udctoolbox.errors import InputError
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.colour import convert
-from udctoolbox.io.encodings import get_encoding
-from udctoolbox.io.images import check_values, to_pixels, to_tensor
+from udctoolbox.io.encodings import check_values, get_encoding
+from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike, load_as
 
@@ -68,8 +68,8 @@ def restore_pixels(
 ) -> np.ndarray:
     """Restore (H, W, C) pixels on the restorer's device, into ``dtype`` or their own type."""
     _count_colours(restorer, pixels.shape, name)
-    encoding = get_encoding(restorer.info.encoding)
-    pixels, dtype = encoding.read(pixels, name, restorer.info.input_range[1]), dtype or pixels.dtype
+    encoding = get_encoding(restorer.info.encoding, restorer.info.input_range[1])
+    pixels, dtype = encoding.read(pixels, name), dtype or pixels.dtype
     image = _restore_image(restorer, to_tensor(pixels, restorer.device), input_space, runtime)
     return to_pixels(encoding.encode(image) if encoding.applies_to(dtype) else image, dtype)
 

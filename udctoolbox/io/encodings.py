@@ -1,26 +1,31 @@
-"""How a dataset's float files map to the values from 0 to 1 that networks and metrics work on."""
+"""How stored numbers relate to light, and to the values from 0 to 1 that networks and metrics work on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
 from torch import Tensor
 
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.io.images import check_values
 
 Values = TypeVar("Values", np.ndarray, Tensor)
+WHITE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
 
 
 @dataclass(frozen=True)
 class Encoding:
-    """A scale or a tone map. It concerns floats alone: uint8 and uint16 images always use their type's full range."""
+    """A transfer curve, and a scale or a tone map for floats. uint8 and uint16 use their type's full range."""
 
-    summary: str
+    summary: str = "values from 0 to 1"
     peak: float = 1.0
-    """The stored value of white or, with a tone map, of the brightest light that is written."""
+    """The white level: the stored value of white or, with a tone map, of the brightest light that is written."""
     knee: float | None = None
+    """Of the tone map x / (x + knee)."""
+    ceiling: float = 1.0
+    """The largest value of floats that are used as they are, with no scale or tone map."""
+    curve: str | None = None
+    """``"linear"``, ``"srgb"``, or ``None`` if it is not known."""
 
     def decode(self, stored: Values) -> Values:
         if self.knee is None:
@@ -37,10 +42,10 @@ class Encoding:
     def applies_to(self, dtype: np.typing.DTypeLike) -> bool:
         return self.peak != 1 and np.dtype(dtype).kind == "f"
 
-    def read(self, pixels: np.ndarray, name: object, peak: float = 1.0) -> np.ndarray:
-        """Stored pixels, checked and decoded. ``peak`` bounds floats that need no decoding."""
+    def read(self, pixels: np.ndarray, name: object) -> np.ndarray:
+        """Stored pixels, checked and decoded."""
         if not self.applies_to(pixels.dtype):
-            check_values(pixels, name, peak)
+            check_values(pixels, name, self.ceiling)
             if self.knee is None and self.peak > 255 and pixels.dtype == np.uint16 and pixels.max() <= self.peak:
                 raise InputError(f"{name} is uint16, whose white is 65535. Save {self.summary} as float32.")
             return pixels
@@ -52,17 +57,30 @@ class Encoding:
 
 
 ENCODINGS = {
-    "unit": Encoding("values from 0 to 1"),
+    "unit": Encoding(),
     "hdr": Encoding("linear HDR values, tone-mapped by x / (x + 0.25)", 500.0, knee=0.25),
     "10bit": Encoding("values from 0 to 1023", 1023.0),
     "8bit": Encoding("values from 0 to 255", 255.0),
 }
 
 
-def get_encoding(name: str) -> Encoding:
+def get_encoding(name: str, ceiling: float = 1.0, curve: str | None = None) -> Encoding:
     if name not in ENCODINGS:
         raise unknown("encoding", name, ENCODINGS)
-    return ENCODINGS[name]
+    return replace(ENCODINGS[name], ceiling=ceiling, curve=curve)
+
+
+def check_values(pixels: np.ndarray, name: object, peak: float = 1.0) -> None:
+    """Refuse pixels whose white level is unknown: wide integers, and floats far outside 0..``peak``."""
+    if pixels.dtype in WHITE:
+        return
+    if pixels.dtype.kind != "f":
+        raise InputError(f"{name} holds {pixels.dtype} values; use uint8, uint16, or floats from 0 to {peak:g}.")
+    low, high = pixels.min(), pixels.max()
+    if not np.isfinite([low, high]).all():
+        raise InputError(f"{name} holds NaN or infinite values.")
+    if high > 2 * peak or low < -0.5 * peak:  # a restorer's overshoot passes; 0..255 and -1..1 do not
+        raise InputError(f"{name} holds floats from {low:g} to {high:g}; scale them to run from 0 to {peak:g}.")
 
 
 def recognise(samples: Iterable[np.ndarray], scaled: dict[int, str]) -> str:
