@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from udctoolbox.core.caches import file_stamp
 from udctoolbox.core.console import progress_bar
 from udctoolbox.core.files import atomic_path, write_text
 from udctoolbox.core.threads import read_ahead
@@ -39,7 +40,7 @@ def cache_pairs(pairs: Sequence[Pair], folder: Path) -> list[CachedPair]:
 
 
 def _cache_pair(pair: Pair, folder: Path) -> CachedPair:
-    stamps = [(half.label, _stamp(half.file) if half.file else None) for half in (pair.degraded, pair.clean)]
+    stamps = [(half.label, file_stamp(half.file) if half.file else None) for half in (pair.degraded, pair.clean)]
     key = hashlib.sha256(repr(stamps).encode()).hexdigest()[:20]
     paths, record = (folder / f"{key}-degraded.npy", folder / f"{key}-clean.npy"), folder / f"{key}.json"
     if not all(path.exists() for path in (record, *paths)):
@@ -49,11 +50,6 @@ def _cache_pair(pair: Pair, folder: Path) -> CachedPair:
         write_text(record, json.dumps([clean.shape, fingerprint(degraded, clean), scene_fingerprint(clean)]))
     shape, pair_print, scene_print = json.loads(record.read_text())
     return CachedPair(pair.name, *paths, tuple(shape), pair_print, scene_print)
-
-
-def _stamp(file: Path) -> tuple[int, int]:
-    status = file.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 def save_array(path: Path, array: np.ndarray) -> None:

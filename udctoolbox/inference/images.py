@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from udctoolbox.core.component import Model
-from udctoolbox.core.devices import Device, move, pick_device
+from udctoolbox.core.devices import Device, placed
 from udctoolbox.errors import InputError
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
@@ -22,10 +22,10 @@ Image = TypeVar("Image", np.ndarray, Tensor)
 
 
 def ready(model: ModelLike, device: Device = None) -> Restorer:
-    """A restorer on the device, in the memory layout that is fastest there."""
+    """A restorer on the device and in eval mode. A model that the caller passed stays as it is."""
     if not isinstance(model, Model) and Path(model).suffix.lower() == ".onnx":
         return OnnxRestorer(model)
-    return move(load_as(Restorer, model), pick_device(device))
+    return placed(load_as(Restorer, model), device)
 
 
 def restore(
