@@ -17,7 +17,9 @@ lint: install
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml
+# mmcv-lite, for its plugin's tests, would bring the GUI build of OpenCV with it.
+.venv/installed: pyproject.toml Makefile
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev]"
+	$(BIN)/pip install --no-deps mmcv-lite==2.2.0
 	touch $@
