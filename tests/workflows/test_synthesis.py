@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -89,3 +90,22 @@ def test_sixteen_bits_and_an_output_among_the_photos(udctool, pairs):
     shutil.copytree(pairs / "HQ", "photos")
     assert [udctool("synthesize", "sgm_toled", "photos", "-o", "photos/out", "--bits", 16).code for _ in "12"] == [0, 0]
     assert len(read_image("photos/out/LQ/00000_0.png").unique()) > 256
+
+
+def test_the_callers_generator_is_left_as_it_was():
+    generator = Cascade(stages=dict(blur=dict(type="LearnedBlur", width=4, blocks=1))).train()
+    before = {name: (tensor.clone(), tensor.stride()) for name, tensor in generator.state_dict().items()}
+    udctoolbox.synthesize(generator, output="out", count=1, size=(16, 16))
+    assert all(part.training for part in generator.modules())
+    for name, tensor in generator.state_dict().items():
+        assert torch.equal(tensor, before[name][0]) and tensor.stride() == before[name][1]
+
+
+def test_a_folder_of_the_first_release_continues_with_the_same_generator_only(udctool):
+    udctool("synthesize", "sgm_toled", "-o", "out", "--count", 1, *SMALL)
+    record = json.loads(Path("out/synthesis.json").read_text()) | dict(format=1, generator="in other terms")
+    Path("out/synthesis.json").write_text(json.dumps(record))
+    noisier = ("--set", "generator.stages.noise.shot_gain=2e-4")
+    code, _, error = udctool("synthesize", "sgm_toled", "-o", "out", "--count", 2, *noisier, *SMALL)
+    assert code == 2 and "differ in their generator" in error
+    assert udctool("synthesize", "sgm_toled", "-o", "out", "--count", 2, *SMALL).code == 0 and len(contents("out")) == 4

@@ -15,7 +15,7 @@ from udctoolbox.io.images import read_image
 
 LAYOUTS = ("stripes", "pentile", "open")
 MAX_PUPIL_SAMPLES = 4096
-_CELL = 256
+_LAYOUT_SAMPLES = 256
 
 
 def display_psf(
@@ -42,9 +42,9 @@ def display_psf(
             raise InputError(f"The {name.replace('_', ' ')} must be positive, not {value}.")
     if not 100 <= min(wavelengths_nm) <= max(wavelengths_nm) <= 20_000:
         raise InputError(f"Wavelengths are in nanometres, such as 530, but got {list(wavelengths_nm)}.")
-    cell = _cell(mask, open_ratio, threshold)
+    period = _period(mask, open_ratio, threshold)
     aperture_um, focal_um = 1e3 * aperture_mm, 1e3 * focal_length_mm
-    # Sampling the pupil repeats the PSF every wavelength x focal length / step; the repeats must stay well outside it.
+    # A sampled pupil has a periodic PSF, of period wavelength x focal length / step. That must exceed the window.
     step_um = min(1e-3 * min(wavelengths_nm) * focal_um / (1.5 * size * pixel_um), pitch_um / 16, aperture_um / 256)
     samples = math.ceil(aperture_um / step_um) + 2
     if samples > MAX_PUPIL_SAMPLES:
@@ -54,8 +54,8 @@ def display_psf(
         )
     at = (torch.arange(samples, dtype=torch.float64) - (samples - 1) / 2) * step_um
     lens = ((aperture_um / 2 - torch.hypot(at[:, None], at)) / step_um + 0.5).clamp(0, 1)
-    down, across = (_coverage(at, step_um, count, pitch_um / cell.shape[1]) for count in cell.shape)
-    pupil = lens * (down @ cell @ across.T)
+    down, across = (_coverage(at, step_um, count, pitch_um / period.shape[1]) for count in period.shape)
+    pupil = lens * (down @ period @ across.T)
     if not pupil.any():
         raise InputError("No opening of the mask lies in front of the aperture. Check the pitch.")
 
@@ -75,44 +75,42 @@ def display_psf(
 
 
 def _coverage(centres: Tensor, step: float, count: int, width: float) -> Tensor:
-    """The share of each sample that each of a tiled cell's ``count`` columns of this ``width`` covers."""
-    period = count * width
+    """The share (samples, count) of each pupil sample that lies behind each column of a periodic mask."""
+    pitch = count * width
 
     def covered_up_to(edge: Tensor) -> Tensor:
-        edge = edge[:, None] + period / 2  # the cell's middle is on the axis
-        return torch.floor(edge / period) * width + (edge % period - torch.arange(count) * width).clamp(0, width)
+        edge = edge[:, None] + pitch / 2  # the middle of a period is on the optical axis
+        return torch.floor(edge / pitch) * width + (edge % pitch - torch.arange(count) * width).clamp(0, width)
 
     return (covered_up_to(centres + step / 2) - covered_up_to(centres - step / 2)) / step
 
 
-def _cell(mask: Any, open_ratio: float, threshold: float | None) -> Tensor:
+def _period(mask: Any, open_ratio: float, threshold: float | None) -> Tensor:
     """One period of the display, as amplitude transmission (H, W)."""
     if isinstance(mask, str) and mask in LAYOUTS:
-        return _layout(mask, open_ratio)
+        return torch.ones(1, 1, dtype=torch.float64) if mask == "open" else _layout(mask, open_ratio)
     named = isinstance(mask, str | Path)
     if named and not Path(mask).suffix and not Path(mask).exists():
         raise unknown("layout", mask, LAYOUTS)
-    cell = (read_image(mask).mean(0) if named else torch.as_tensor(mask)).double()
-    if cell.ndim != 2 or not cell.isfinite().all():
+    period = (read_image(mask).mean(0) if named else torch.as_tensor(mask)).double()
+    if period.ndim != 2 or not period.isfinite().all():
         raise InputError("A mask is a two-dimensional array of finite values.")
     if threshold is not None:
-        cell = (cell > threshold).double()
-    if not cell.max() > 0:
+        period = (period > threshold).double()
+    if not period.max() > 0:
         raise InputError(f"{mask if named else 'The mask'} is all dark, so no light passes. Openings must be white.")
-    return cell
+    return period
 
 
 def _layout(name: str, open_ratio: float) -> Tensor:
     most = 0.78 if name == "pentile" else 1.0  # its round holes touch at pi / 4
     if not 0 < open_ratio <= most:
         raise InputError(f"The open ratio of {name} must be above 0 and at most {most}, not {open_ratio}.")
-    at = (torch.arange(_CELL, dtype=torch.float64) + 0.5) / _CELL - 0.5
+    at = (torch.arange(_LAYOUT_SAMPLES, dtype=torch.float64) + 0.5) / _LAYOUT_SAMPLES - 0.5
     if name == "stripes":  # vertical slits, which spread light horizontally
-        inside = (open_ratio / 2 - at.abs()).expand(_CELL, -1)
-    elif name == "pentile":  # round holes between diamond sub-pixels: at the cell's middle and at its corners
+        inside = (open_ratio / 2 - at.abs()).expand(_LAYOUT_SAMPLES, -1)
+    else:  # round holes between diamond sub-pixels: at the period's middle and at its corners
         corner = 0.5 - at.abs()
         distance = torch.minimum(torch.hypot(at[:, None], at), torch.hypot(corner[:, None], corner))
         inside = math.sqrt(open_ratio / (2 * math.pi)) - distance
-    else:
-        return torch.ones(1, 1, dtype=torch.float64)
-    return (inside * _CELL + 0.5).clamp(0, 1)
+    return (inside * _LAYOUT_SAMPLES + 0.5).clamp(0, 1)

@@ -18,33 +18,27 @@ MAX_VALUES = 400_000_000
 _SATURATED, _RELIABLE = 0.95, 0.03
 
 
-def make_psf(source: Any) -> Tensor:
+def make_psf(psf: Any) -> Tensor:
     """A checked grid (rows, columns, C, H, W) of PSFs that sum to 1, from anything that ``PSFBlur`` takes."""
-    if isinstance(source, Mapping):
-        if source.keys() == {"shape"}:  # from a model file, whose weights will fill it
-            return torch.empty(source["shape"])
-        check_arguments(display_psf, source, "psf")
-        source = display_psf(**source)
-    name = source if isinstance(source, str | Path) else "The PSF"
+    if isinstance(psf, Mapping):
+        if psf.keys() == {"shape"}:  # from a model file, whose weights will fill it
+            return torch.empty(psf["shape"])
+        check_arguments(display_psf, psf, "psf")
+        psf = display_psf(**psf)
+    name = psf if isinstance(psf, str | Path) else "The PSF"
     try:
-        array = np.lib.format.open_memmap(source, "r") if isinstance(source, str | Path) else np.asarray(source)
+        array = np.lib.format.open_memmap(psf, "r") if isinstance(psf, str | Path) else np.asarray(psf)
     except OSError as error:
         raise InputError(f"Cannot read the PSF {name}: {error.strerror}.") from error
     except (ValueError, EOFError) as error:
         raise InputError(f"{name} is cut short, or not a .npy array of numbers.") from error
-    if array.ndim == 2:
-        array = array[..., None]
-    if (
-        array.ndim not in (3, 5)
-        or array.shape[-1] > 4
-        or not 0 < array.size <= MAX_VALUES
-        or array.dtype.kind not in "fiub"
-    ):
+    laid_out = array.ndim == 2 or (array.ndim in (3, 5) and array.shape[-1] <= 4)
+    if not (laid_out and 0 < array.size <= MAX_VALUES and array.dtype.kind in "fiub"):
         raise InputError(
             f"{name} holds {array.dtype} of shape {array.shape}. A PSF is (H, W), (H, W, C) or "
             f"(rows, columns, H, W, C) real numbers, with at most 4 channels and {MAX_VALUES:,} values."
         )
-    psf = torch.from_numpy(np.array(array, np.float64)).movedim(-1, -3)
+    psf = torch.from_numpy(np.atleast_3d(np.array(array, np.float64))).movedim(-1, -3)
     if not psf.isfinite().all():
         raise InputError(f"{name} holds NaN or infinite values.")
     energy, negative = psf.sum((-2, -1), keepdim=True), -psf.clamp(max=0).sum((-2, -1), keepdim=True)
@@ -58,15 +52,15 @@ def make_psf(source: Any) -> Tensor:
 def fuse_brackets(shots: Sequence[Tensor], exposures: Sequence[float] | None = None, size: int = 257) -> np.ndarray:
     """One PSF (size, size, C) from linear shots (C, H, W) of a point source, centred on its peak.
 
-    Each pixel is the light collected over the time spent, by the shots in which it is not saturated. Without
-    ``exposures``, their ratios come from the pixels that two shots both expose well.
+    A pixel's radiance is the sum of its values over the sum of the exposures, in the shots where it is not saturated.
+    Without ``exposures``, their ratios come from the pixels that two shots both expose well.
     """
     if len({shot.shape for shot in shots}) != 1:
         raise InputError("The shots differ in size.")
     if exposures is not None and (len(exposures) != len(shots) or not min(exposures) > 0):
         raise InputError(f"Give a positive exposure for each of the {len(shots)} shots, in the order of their names.")
     stack = torch.stack(list(shots))
-    if (stack == stack.max()).sum() > 4 and stack.max() > 0:  # a plateau is the sensor's white, as with 12 bits in 16
+    if (stack == stack.max()).sum() > 4 and stack.max() > 0:  # a flat top marks the white level, as of 12-bit data
         stack = stack / stack.max()
     usable = stack < _SATURATED
     if not usable.any(0).all():

@@ -11,7 +11,7 @@ from torch import Tensor
 from udctoolbox.camera.psf import make_psf
 from udctoolbox.degradations.base import Degradation
 from udctoolbox.errors import InputError
-from udctoolbox.layers.padding import mirrored
+from udctoolbox.layers.grids import window
 from udctoolbox.registry import DEGRADATIONS
 
 
@@ -33,32 +33,28 @@ class PSFBlur(Degradation):
     ) -> None:
         super().__init__()
         self.register_buffer("psf", make_psf(psf))
-        self.arguments["psf"] = {"shape": list(self.psf.shape)}  # a model file holds the values, not their source
+        self.arguments["psf"] = {"shape": list(self.psf.shape)}  # a model file holds the values, not the file's name
         self.border, self.margin_px = border, margin_px
         self._cached: tuple[Any, Tensor] | None = None
 
     def forward(self, image: Tensor) -> Tensor:
-        rows, columns, channels, *reach = self.psf.shape
+        (rows, columns, channels, *reach), (height, width) = self.psf.shape, image.shape[-2:]
         if channels not in (1, image.shape[1]):
             raise InputError(f"The PSF has {channels} channels, but the image has {image.shape[1]}.")
-        height, width = image.shape[-2:]
         top, left = (side // 2 if self.margin_px is None else self.margin_px for side in reach)
         size = (height + 2 * top, width + 2 * left)
         if self.margin_px is None:
             size = (next_fast_len(size[0], real=True), next_fast_len(size[1], real=True))
-        ys, xs = (
-            torch.arange(side, device=image.device) - offset for side, offset in zip(size, (top, left), strict=True)
-        )
         if self.border == "zeros":
             scene = F.pad(image, (left, size[1] - width - left, top, size[0] - height - top))
         else:
-            scene = image[:, :, mirrored(ys, height)].index_select(3, mirrored(xs, width))
+            scene = window(image, -top, -left, *size)
 
         if rows * columns == 1:
             spectrum = torch.fft.rfft2(scene) * self._transfer(0, 0, size)
         else:
-            # Each source shares its light among the nearest PSFs, so none is lost.
-            down, across = _hats(ys, height, rows).to(image), _hats(xs, width, columns).to(image)
+            # The scene is weighted before it is blurred, not after, which conserves its light.
+            down, across = _blend(rows, height, top, size[0], image), _blend(columns, width, left, size[1], image)
             spectrum = sum(
                 torch.fft.rfft2(scene * down[row, :, None] * across[column]) * self._transfer(row, column, size)
                 for row, column in product(range(rows), range(columns))
@@ -67,19 +63,17 @@ class PSFBlur(Degradation):
 
     def _transfer(self, row: int, column: int, size: tuple[int, int]) -> Tensor:
         key = (row, column, size, self.psf.device, self.psf.dtype, self.psf._version)
-        if self._cached is None or self._cached[0] != key:
+        if (cached := self._cached) is None or cached[0] != key:  # read once: another thread may replace it
             kernel = self.psf[row, column]
             # The centre goes to (0, 0), and whatever exceeds `size` wraps around.
-            ys, xs = (
-                (torch.arange(n, device=kernel.device) - n // 2) % side
-                for n, side in zip(kernel.shape[1:], size, strict=True)
-            )
-            tall = kernel.new_zeros(len(kernel), size[0], kernel.shape[2]).index_add_(1, ys, kernel)
-            self._cached = key, torch.fft.rfft2(kernel.new_zeros(len(kernel), *size).index_add_(2, xs, tall))
-        return self._cached[1]
+            ys, xs = (torch.arange(n, device=kernel.device) - n // 2 for n in kernel.shape[1:])
+            tall = kernel.new_zeros(len(kernel), size[0], len(xs)).index_add_(1, ys % size[0], kernel)
+            kernel = kernel.new_zeros(len(kernel), *size).index_add_(2, xs % size[1], tall)
+            self._cached = cached = key, torch.fft.rfft2(kernel)
+        return cached[1]
 
 
-def _hats(positions: Tensor, length: int, count: int) -> Tensor:
-    """Linear blending weights (count, positions) for nodes spread from one edge of the frame to the other."""
-    at = positions.clamp(0, length - 1) * (count - 1) / max(1, length - 1)
-    return (1 - (at - torch.arange(count, device=positions.device)[:, None]).abs()).clamp(min=0)
+def _blend(count: int, length: int, margin: int, padded: int, like: Tensor) -> Tensor:
+    """Linear weights (count, padded) of PSFs that are spaced evenly from one edge of the frame to the other."""
+    at = (torch.arange(padded, device=like.device) - margin).clamp(0, length - 1) * (count - 1) / max(1, length - 1)
+    return (1 - (at - torch.arange(count, device=like.device)[:, None]).abs()).clamp(min=0).to(like)

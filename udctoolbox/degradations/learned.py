@@ -24,7 +24,7 @@ def _initialise(module: nn.Module) -> None:
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1, *, bias: bool = True) -> nn.Conv2d:
-    # Zero padding would reach every feature of a small crop, and the gain learned there would be wrong for a frame.
+    # With zero padding, every feature of a small crop would see the border, and its gain would not suit a frame.
     return nn.Conv2d(
         inputs, outputs, kernel, stride, kernel // 2, bias=bias, padding_mode="replicate" if kernel > 1 else "zeros"
     )
@@ -102,10 +102,9 @@ class LearnedNoise(Degradation):
         super().__init__()
         self.width = width
 
-        def shaper() -> nn.Module:  # its one 3x3 convolution reaches as far as demosaicing does
-            return Residual(
-                _conv(width, width, 1), nn.ReLU(), _conv(width, width, 3), nn.ReLU(), _conv(width, width, 1)
-            )
+        def shaper() -> nn.Module:  # one 3x3 convolution correlates the noise as far as demosaicing does
+            first, middle, last = (_conv(width, width, kernel) for kernel in (1, 3, 1))
+            return Residual(first, nn.ReLU(), middle, nn.ReLU(), last)
 
         def encoder(outputs: int) -> nn.Module:
             return nn.Sequential(_conv(channels, width, 3), nn.ReLU(), _conv(width, outputs, 3))

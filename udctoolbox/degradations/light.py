@@ -1,4 +1,4 @@
-"""Stages that change each pixel's value on its own, or nearly so."""
+"""Stages that change brightness and tone."""
 
 from collections.abc import Sequence
 
@@ -32,7 +32,8 @@ class LinearToSrgb(Degradation):
 class ExpandHighlights(Degradation):
     """Gives clipped lamps back their brightness, up to ``peak``, so that they flare.
 
-    A highlight counts as a lamp as far as little else within ``surround_px`` is clipped; a white sky stays white.
+    The gain falls to 1 as the clipped share of the pixels within ``surround_px`` rises to a quarter, which is the share
+    at the corner of a large white area. A white sky therefore stays white.
     """
 
     def __init__(self, *, peak: float = 500.0, threshold: float = 0.95, surround_px: int = 32) -> None:
@@ -41,11 +42,9 @@ class ExpandHighlights(Degradation):
 
     def forward(self, image: Tensor) -> Tensor:
         clipped = ((image.amax(1, keepdim=True) - self.threshold) / (1 - self.threshold)).clamp(0, 1)
-        crowd, radius = clipped, self.surround_px
-        for kernel, padding in (((1, 2 * radius + 1), (0, radius)), ((2 * radius + 1, 1), (radius, 0))):
-            crowd = F.avg_pool2d(F.pad(crowd, (padding[1],) * 2 + (padding[0],) * 2, mode="replicate"), kernel, 1)
-        lamp = clipped * (1 - 4 * crowd).clamp(min=0)  # the corner of a large area has a quarter of its surround lit
-        return image * self.peak**lamp
+        padded, side = F.pad(clipped, (self.surround_px,) * 4, mode="replicate"), 2 * self.surround_px + 1
+        share = F.avg_pool2d(F.avg_pool2d(padded, (1, side), 1), (side, 1), 1)
+        return image * self.peak ** (clipped * (1 - 4 * share).clamp(min=0))
 
 
 @DEGRADATIONS.register_module()

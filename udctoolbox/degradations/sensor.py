@@ -29,7 +29,7 @@ class ShotReadNoise(Degradation):
 
     def forward(self, image: Tensor) -> Tensor:
         read, shot = per_channel(self.read_variance, image), per_channel(self.shot_gain, image)
-        deviation = torch.addcmul(read + 1e-20, shot, image.clamp(min=0)).sqrt()  # the root has no slope at 0
+        deviation = torch.addcmul(read + 1e-20, shot, image.clamp(min=0)).sqrt()  # the gradient is infinite at 0
         return torch.addcmul(image, deviation, torch.randn(image.shape, dtype=image.dtype, device=image.device))
 
 
@@ -45,8 +45,8 @@ class BayerMosaic(Degradation):
         _, channels, height, width = image.shape
         if channels != 3:
             raise InputError(f"A Bayer mosaic needs RGB images, not {channels} channels.")
-        cell = image.new_tensor([[site == colour for site in self.pattern] for colour in "RGB"]).view(3, 2, 2)
-        return image * cell.repeat(1, (height + 1) // 2, (width + 1) // 2)[:, :height, :width]
+        block = image.new_tensor([[site == colour for site in self.pattern] for colour in "RGB"]).view(3, 2, 2)
+        return image * block.repeat(1, (height + 1) // 2, (width + 1) // 2)[:, :height, :width]
 
 
 @DEGRADATIONS.register_module()
@@ -56,9 +56,8 @@ class Demosaic(BayerMosaic):
     def forward(self, image: Tensor) -> Tensor:
         height, width = image.shape[-2:]
         mosaic = super().forward(pad_to_multiple(image, 1, min_size=2))
-        tent = image.new_tensor([[1, 2, 1], [2, 4, 2], [1, 2, 1]])
-        cross = image.new_tensor([[0, 1, 0], [1, 4, 1], [0, 1, 0]])
-        kernels = torch.stack([tent, cross, tent])[:, None] / 4
+        tent, cross = [[1, 2, 1], [2, 4, 2], [1, 2, 1]], [[0, 1, 0], [1, 4, 1], [0, 1, 0]]
+        kernels = image.new_tensor([tent, cross, tent])[:, None] / 4
         # Mirroring about the border pixel keeps the pattern's phase.
         return F.conv2d(F.pad(mosaic, (1, 1, 1, 1), mode="reflect"), kernels, groups=3)[..., :height, :width]
 

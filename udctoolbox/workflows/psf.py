@@ -1,4 +1,4 @@
-"""``udctool psf``: making a PSF file, and a picture that shows more than a dot."""
+"""``udctool psf``: making a PSF file, and a picture of it on a log scale."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -43,9 +43,8 @@ def psf(
             raise InputError(f"{path} holds no shots of a point source.")
         if input_space is None:
             note("Taking the shots to be linear; --input-space overrides that.")
-        array = fuse_brackets(
-            [convert(read_image(f), input_space or "linear", "linear") for f in files], exposures, size
-        )
+        shots = [convert(read_image(file), input_space or "linear", "linear") for file in files]
+        array = fuse_brackets(shots, exposures, size)
     elif path.suffix.lower() == ".npy":
         array = make_psf(path).movedim(2, -1).numpy()
         array = array[0, 0] if array.shape[:2] == (1, 1) else array
@@ -60,7 +59,7 @@ def psf(
 
 
 def picture_path(output: PathLike) -> Path:
-    """Not plain ``.png``, which is likely to be the mask's name."""
+    """Where a PSF's picture goes. A plain ``.png`` would often be the mask's own name."""
     return Path(output).with_suffix(".preview.png")
 
 

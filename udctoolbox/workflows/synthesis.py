@@ -5,21 +5,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 
+from udctoolbox.core.caches import weights_hash
 from udctoolbox.core.console import note, progress_bar
-from udctoolbox.core.devices import Device, pick_device
+from udctoolbox.core.devices import Device, placed
 from udctoolbox.core.files import PathLike, make_folder, write_text
-from udctoolbox.core.migrations import migrate_config
 from udctoolbox.core.seeding import derive_seed
 from udctoolbox.core.threads import read_ahead
-from udctoolbox.data.pairs import fingerprint, listing
+from udctoolbox.data.pairs import listing
 from udctoolbox.degradations.sensor import Quantise
 from udctoolbox.errors import InputError
 from udctoolbox.generators.base import Generator
 from udctoolbox.generators.simulation import Simulation
-from udctoolbox.io.images import Picture, to_pixels, write_picture
+from udctoolbox.io.images import Picture, as_saved, read_image, to_pixels, write_picture
 from udctoolbox.zoo.loading import ModelLike, generator_from_config, is_generator_config, load_as
 
 DEFAULT_COUNT = 16
@@ -54,13 +53,12 @@ def synthesize(
         raise InputError("--set changes generator configs, not finished models.")
     if (count is not None and count < 1) or bits not in (8, 16):
         raise InputError("--count must be at least 1, and --bits 8 or 16.")
-    model = load_as(Generator, generator).to(pick_device(device)).eval()
-    # A stream of its own: training must never simulate the very pairs that it may be validated on.
+    model = placed(load_as(Generator, generator), device)
+    # The seed differs from training's, which would otherwise simulate the very pairs that it may be validated on.
     stream = derive_seed(seed, "synthesize")
     simulation = Simulation(model, clean_dir, seed=stream, size=size, photo_space=input_space or "srgb", skip=output)
     photos = simulation.photos
-    hdr = model.info.input_range[1] > 1
-    suffix, dtype = (".npy", "float32") if hdr else (".png", f"uint{bits}")
+    suffix, dtype = (".npy", "float32") if model.info.input_range[1] > 1 else (".png", f"uint{bits}")
     folder = _claim(Path(output), simulation, dtype)
     if photos and input_space is None:
         note("Taking the photos to be sRGB; --input-space overrides that.")
@@ -98,12 +96,10 @@ def synthesize(
 
 def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
     """Record what makes the folder's pairs, and refuse one that holds any others."""
-    model = simulation.generator
-    weights = [np.atleast_1d(tensor.cpu().numpy()) for tensor in model.state_dict().values()]
     record = {
-        "format": 1,
-        "generator": {"config": model.config(), "weights": fingerprint(*weights)},
-        "space": model.info.input_space,
+        "format": 2,
+        "generator": {"config": simulation.generator.config(), "weights": weights_hash(simulation.generator)},
+        "space": simulation.generator.info.input_space,
         "seed": simulation.seed,
         "size": simulation.size,
         "depth": dtype,
@@ -113,10 +109,22 @@ def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
     text = json.dumps(record, indent=1)
     if any(any((folder / half).glob("[!.]*")) for half in _HALVES):
         try:
-            stored = migrate_config(json.loads((folder / _RECORD).read_text("utf-8-sig")))
+            stored = json.loads((folder / _RECORD).read_text("utf-8-sig"))
         except (FileNotFoundError, ValueError) as error:
             raise InputError(f"{folder} already holds pairs from elsewhere. Choose another folder.") from error
-        if changed := [key for key, value in json.loads(text).items() if stored.get(key) != value]:
+        changed = [key for key, value in json.loads(text).items() if stored.get(key) != value and key != "format"]
+        # An earlier release described the same generator in other terms, so its pairs have to tell.
+        same = changed == ["generator"] and stored.get("format") == 1 and _reproduces(simulation, folder, dtype)
+        if changed and not same:
             raise InputError(f"The pairs in {folder} differ in their {' and '.join(changed)}. Choose another folder.")
     write_text(make_folder(folder) / _RECORD, text)
     return folder
+
+
+def _reproduces(simulation: Simulation, folder: Path, dtype: str) -> bool:
+    """Whether simulating the folder's first pair again gives its degraded image, up to rounding."""
+    for path in sorted((folder / "LQ").glob("[0-9]" * 5 + "*"))[:1]:
+        again = as_saved(simulation.degrade(index := int(path.name[:5]), simulation.scene(index)), dtype).cpu()
+        stored = read_image(path, simulation.generator.info.input_range[1])
+        return again.shape == stored.shape and bool(again.isclose(stored, 1e-3, 1e-4).float().mean() > 0.99)
+    return False

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from udctoolbox.config import add_configs
+from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.registry import RESTORERS, check_arguments
 from udctoolbox.restorers.base import Restorer
@@ -44,7 +45,7 @@ class Spandrel(Restorer):
         options = dict(options or {})
         self.network = known[architecture](**_checked(known[architecture], options))
         try:
-            with torch.random.fork_rng(devices=[]):
+            with seeded("spandrel"):
                 described = spandrel.MAIN_REGISTRY.load(self.network.state_dict())
         except spandrel.UnsupportedModelError as error:
             raise InputError(f"spandrel cannot describe a {architecture} with the options {options}.") from error
@@ -70,12 +71,14 @@ class Spandrel(Restorer):
         import spandrel
 
         try:
-            network = spandrel.MAIN_REGISTRY.load(dict(state)).model
+            with seeded("spandrel"):
+                network = spandrel.MAIN_REGISTRY.load(dict(state)).model
         except spandrel.UnsupportedModelError:
             return None
         # A model file holds JSON, so layer classes among the arguments are left at their defaults.
         options = {name: value for name, value in network.hyperparameters.items() if not callable(value)}
-        restorer = cls(architecture=type(network).__name__, options=options)
+        with seeded("spandrel"):
+            restorer = cls(architecture=type(network).__name__, options=options)
         restorer.network.load_state_dict(network.state_dict())
         return restorer
 
