@@ -7,7 +7,8 @@ import torch
 import udctoolbox
 from udctoolbox.generators.base import Generator
 from udctoolbox.generators.simulation import Simulation
-from udctoolbox.io.images import Picture, to_pixels, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import to_pixels, write_frame
 from udctoolbox.reports.page import centre, viewable
 from udctoolbox.zoo.loading import load_as
 
@@ -18,4 +19,4 @@ views = [
     viewable(centre(image, 400), "linear") for image in (degraded, udctoolbox.restore("guided-poled", degraded), clean)
 ]
 gap = torch.ones(3, 400, 8)
-write_picture(sys.argv[1], Picture(to_pixels(torch.cat([views[0], gap, views[1], gap, views[2]], 2)[:, 60:-60])))
+write_frame(sys.argv[1], Frame(to_pixels(torch.cat([views[0], gap, views[1], gap, views[2]], 2)[:, 60:-60])))

@@ -14,7 +14,8 @@ from udctoolbox.core.devices import Device
 from udctoolbox.data.pairs import Pair
 from udctoolbox.inference.images import ready, restore_frames
 from udctoolbox.io.colour import with_best_gain
-from udctoolbox.io.images import Picture, as_saved, read_image, to_pixels, to_tensor, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import as_saved, read_image, to_pixels, to_tensor, write_frame
 from udctoolbox.metrics.fidelity import PSNR
 from udctoolbox.reports.page import Report
 from udctoolbox.restorers.wiener import Wiener
@@ -45,7 +46,7 @@ def score_held_out(model: ModelLike, pair: Pair, training: Sequence[Pair], folde
     images["restored"] = restore_frames(restorer, degraded[None])[0]
     dtype = pixels[1].dtype
     output = folder / f"{pair.name}{'.npy' if dtype.kind == 'f' else '.png'}"
-    write_picture(output, Picture(to_pixels(images["restored"], dtype)))
+    write_frame(output, Frame(to_pixels(images["restored"], dtype)))
 
     def psnr(image: Tensor) -> float:
         return PSNR()(as_saved(image.clamp(0, 1), dtype)[None], clean[None]).item()
