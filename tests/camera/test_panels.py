@@ -9,7 +9,8 @@ import udctoolbox
 from udctoolbox import InputError
 from udctoolbox.camera.panels import display_psf
 from udctoolbox.camera.psf import energy_radius
-from udctoolbox.io.images import Picture, to_pixels, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import to_pixels, write_frame
 
 LENS = dict(aperture_mm=2.0, focal_length_mm=8.0)
 
@@ -58,7 +59,7 @@ def test_brackets_fuse_into_the_psf(exposures, white):
     scene = torch.from_numpy(np.pad(truth / truth.max(), ((20, 9), (5, 30), (0, 0)))).permute(2, 0, 1)
     for index, time in enumerate((1, 8, 64, 512)):
         shot = 0.02 + 0.8 * time * scene + 2e-4 * torch.randn_like(scene)
-        write_picture(f"shots/{index}.png", Picture(to_pixels(white * shot.clamp(max=1), np.uint16)))
+        write_frame(f"shots/{index}.png", Frame(to_pixels(white * shot.clamp(max=1), np.uint16)))
     assert np.abs(udctoolbox.psf("shots", exposures=exposures, size=65) - truth).sum() / 3 < 0.01
     Path("shots/0.png").unlink()
     with pytest.raises(InputError, match="saturated in every shot"):

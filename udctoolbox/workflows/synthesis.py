@@ -18,7 +18,8 @@ from udctoolbox.degradations.sensor import Quantise
 from udctoolbox.errors import InputError
 from udctoolbox.generators.base import Generator
 from udctoolbox.generators.simulation import Simulation
-from udctoolbox.io.images import Picture, as_saved, read_image, to_pixels, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import as_saved, read_image, to_pixels, write_frame
 from udctoolbox.zoo.loading import ModelLike, generator_from_config, is_generator_config, load_as
 
 DEFAULT_COUNT = 16
@@ -85,7 +86,7 @@ def synthesize(
 
     def write(pair: tuple[int, Tensor, Tensor]) -> None:
         for path, image in zip(paths[pair[0]], pair[1:], strict=True):
-            write_picture(path, Picture(to_pixels(image, dtype)))
+            write_frame(path, Frame(to_pixels(image, dtype)))
 
     with progress_bar() as bar:
         list(read_ahead(write, pairs()))
