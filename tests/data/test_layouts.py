@@ -6,7 +6,7 @@ from scipy.io import savemat
 
 from udctoolbox import InputError
 from udctoolbox.data.layouts import SCORING, TRAINING, VALIDATION, find_pairs
-from udctoolbox.io.images import read_picture, write_picture
+from udctoolbox.io.images import read_frame, write_frame
 
 
 def names(pairs):
@@ -17,7 +17,7 @@ def names(pairs):
 def test_any_spelling_of_the_halves_and_any_extension(make_pairs, halves):
     folder = make_pairs("set", count=3, first=9, halves=halves)
     original = folder / halves[1] / "10.png"
-    write_picture(original.with_suffix(".TIF"), read_picture(original))
+    write_frame(original.with_suffix(".TIF"), read_frame(original))
     original.unlink()
     pairs = find_pairs(folder)
     assert names(pairs) == ["9", "10", "11"]

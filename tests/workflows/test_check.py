@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import udctoolbox
-from udctoolbox.io.images import Picture, read_picture, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import read_frame, write_frame
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,7 @@ def data(sound):
 
 
 def change(source, function, target=None):
-    write_picture(target or source, Picture(np.ascontiguousarray(function(read_picture(source).pixels))))
+    write_frame(target or source, Frame(np.ascontiguousarray(function(read_frame(source).pixels))))
 
 
 def recompressed(source, target, function=lambda pixels: pixels):
@@ -68,7 +69,7 @@ def test_all_faults_are_listed_in_one_run(udctool, data):
     for half in ("LQ", "HQ"):
         shutil.copy(data / f"train/{half}/0.png", data / f"train/{half}/7.png")
         change(data / f"train/{half}/1.png", lambda pixels: pixels[::2, ::2], data / f"train/{half}/8.png")
-        np.save(data / f"train/{half}/9.npy", read_picture(data / f"train/{half}/2.png").pixels.astype(np.float32))
+        np.save(data / f"train/{half}/9.npy", read_frame(data / f"train/{half}/2.png").pixels.astype(np.float32))
     done = udctool("check", data)
     assert done.code == 2
     for text in ("orphan: data/test/LQ/3.png", "unreadable: data/test/LQ/4.png", "range: data/train/LQ/9.npy"):

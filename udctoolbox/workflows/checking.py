@@ -15,7 +15,8 @@ from udctoolbox.data.pair_faults import Finding, Inspected, inspect, odd_ones_ou
 from udctoolbox.data.pairs import Pair
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.protocols import Scorer
-from udctoolbox.io.images import check_values, list_images, natural_order, read_picture
+from udctoolbox.io.encodings import check_values
+from udctoolbox.io.images import list_images, natural_order, read_frame
 
 Scenes = dict[str, Likeness]
 
@@ -100,7 +101,7 @@ def _duplicates(pairs: Sequence[Inspected], scenes: Scenes) -> Iterator[Finding]
 def _read_photos(files: Sequence[Path], audit: Audit) -> Scenes:
     def look(path: Path) -> Likeness | Finding:
         try:
-            check_values(pixels := read_picture(path).pixels, path, 1e30)  # any range will do
+            check_values(pixels := read_frame(path).pixels, path, 1e30)  # any range will do
             return likeness(pixels)
         except InputError as error:
             return Finding("unreadable", str(error))
