@@ -6,9 +6,9 @@ from udctoolbox.config import bundled_configs, load_config, merge
 from udctoolbox.core.devices import move
 from udctoolbox.metrics.perceptual import vgg16_features
 from udctoolbox.registry import RESTORERS
+from udctoolbox.training.loaded import load_entries
 from udctoolbox.training.settings import parse
 from udctoolbox.training.setup import build
-from udctoolbox.training.workdir import map_sources
 from udctoolbox.zoo.loading import generator_configs
 
 TRAINING = [name for name in bundled_configs() if name not in generator_configs()]
@@ -30,8 +30,8 @@ def test_every_config_builds(name, stand_ins, monkeypatch):
     config = load_config(name)
     demo = merge(config, config["demo"])
     assert parse(config).steps >= parse(demo).steps
-    built = build(map_sources(demo, lambda key, _: stand_ins[key.rpartition(".")[2]]), {})
-    assert any(parameter.requires_grad for parameter in move(built.task, torch.device("cpu")).model.parameters())
+    task, _ = build(parse(demo), {key: stand_ins[key.rpartition(".")[2]] for key in load_entries(demo)})
+    assert any(parameter.requires_grad for parameter in move(task, torch.device("cpu")).model.parameters())
 
 
 @pytest.mark.slow

@@ -8,7 +8,8 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import udctoolbox
 from udctoolbox.config import dump_config
-from udctoolbox.io.images import Picture, read_picture, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import read_frame, write_frame
 from udctoolbox.training import runner
 from udctoolbox.training.checkpoints import load_checkpoint
 from udctoolbox.training.optimizers import learning_rate_share
@@ -81,7 +82,7 @@ def test_bad_pairs_are_named(udctool, config_file, pairs, fault):
     if fault == "no partner":
         victim.unlink()
     elif fault == "same size":
-        write_picture(victim, Picture(read_picture(victim).pixels[1:]))
+        write_frame(victim, Frame(read_frame(victim).pixels[1:]))
     else:
         victim.write_bytes(victim.read_bytes()[:500])
     code, _, error = udctool("train", config_file, "--data", "set")
@@ -97,7 +98,7 @@ def test_validation_scenes_are_never_trained_on(tiny_config, make_pairs, pairs):
 def test_validation_scenes_come_back_neither_mirrored_nor_as_photos(udctool, config_file, pairs):
     shutil.copytree(pairs, "set")
     for half in ("LQ", "HQ"):
-        write_picture(f"set/{half}/1.png", Picture(read_picture(f"set/{half}/4.png").pixels[:, ::-1]))
+        write_frame(f"set/{half}/1.png", Frame(read_frame(f"set/{half}/4.png").pixels[:, ::-1]))
     simulate = ("--generator", "sgm_toled", "--photos", "set/HQ", "--set", "simulate.frame_size=(32,32)")
     code, _, said = udctool("train", config_file, "--data", "set", "--steps", 1, *simulate)
     assert code == 0 and "validation data: 1." in said and "validation scenes: 1.png, 4.png" in said
@@ -107,7 +108,7 @@ def test_validation_scenes_come_back_neither_mirrored_nor_as_photos(udctool, con
 def test_clips_are_held_out_whole(tiny_config, pairs, clips, expected):
     for half in ("LQ", "HQ"):
         for index, clip in enumerate(clips):
-            write_picture(f"set/{half}/{clip}/{index:04d}.png", read_picture(pairs / half / f"{index}.png"))
+            write_frame(f"set/{half}/{clip}/{index:04d}.png", read_frame(pairs / half / f"{index}.png"))
     assert [image["name"] for image in udctoolbox.train(tiny_config, data="set", steps=1).result["images"]] == expected
 
 
@@ -122,18 +123,18 @@ def test_accumulation_gives_the_whole_batchs_step(tiny_config, monkeypatch):
 
 def test_batchnorm_is_frozen_at_the_end_but_still_learns(tiny_config):
     run = udctoolbox.train(tiny_config, overrides={"stop_after": 15})
-    before = load_checkpoint(run.work_dir / "checkpoints")["network.model"]
+    before = load_checkpoint(run.work_dir / "checkpoints")["state_dict"]
     after = udctoolbox.load(udctoolbox.train(tiny_config, resume=True).model).state_dict()
     assert after["stages.0.0.norm1.num_batches_tracked"] == 15
-    assert torch.equal(before["stages.0.0.norm1.running_var"], after["stages.0.0.norm1.running_var"])
-    assert not torch.equal(before["stages.0.0.norm1.weight"], after["stages.0.0.norm1.weight"])
+    assert torch.equal(before["model.stages.0.0.norm1.running_var"], after["stages.0.0.norm1.running_var"])
+    assert not torch.equal(before["model.stages.0.0.norm1.weight"], after["stages.0.0.norm1.weight"])
 
 
 def test_ema_is_what_is_saved(tiny_config):
     run = udctoolbox.train(tiny_config, steps=5, overrides={"ema_decay": 0.9})
     checkpoint, saved = load_checkpoint(run.work_dir / "checkpoints"), udctoolbox.load(run.model).head.weight
     assert torch.equal(saved, checkpoint["average"]["head.weight"])
-    assert not torch.equal(saved, checkpoint["network.model"]["head.weight"])
+    assert not torch.equal(saved, checkpoint["state_dict"]["model.head.weight"])
 
 
 def test_the_learning_rate_follows_a_cosine():

@@ -12,7 +12,7 @@ from udctoolbox.core.files import atomic_path
 from udctoolbox.errors import InputError
 from udctoolbox.io.images import natural_order
 
-FORMAT = 1
+FORMAT = 2
 _KEPT = 2
 
 
@@ -23,6 +23,9 @@ def _listed(folder: Path) -> list[Path]:
 def save_checkpoint(folder: Path, step: int, state: dict[str, Any]) -> None:
     """Older checkpoints go only once the new one is on the disk."""
     torch.save({"format": FORMAT, **state}, content := io.BytesIO())  # torch's own writer hides a full disk's error
+    content.seek(0)
+    if unsafe := torch.serialization.get_unsafe_globals_in_checkpoint(content):
+        raise InputError(f"A hook put {unsafe[0]} in the checkpoint, which may hold only tensors and plain values.")
     with atomic_path(folder / f"step_{step}.pt") as partial:
         partial.write_bytes(content.getbuffer())
     for stale in (*_listed(folder)[:-_KEPT], *folder.glob(".partial-*")):
@@ -38,7 +41,11 @@ def load_checkpoint(folder: Path) -> dict[str, Any] | None:
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
             note(f"{path} is damaged.")
             continue
-        if state.get("format") != FORMAT:
+        if state.get("format") == 1:  # it held each network's weights under a key of its own
+            networks = {key[8:]: state.pop(key) for key in list(state) if key.startswith("network.")}
+            state["state_dict"] = {f"{name}.{k}": v for name, weights in networks.items() for k, v in weights.items()}
+            state["meta"] = {"epoch": 0, "iter": state["state"]["step"]}
+        elif state.get("format") != FORMAT:
             raise InputError(f"{path} is not a checkpoint that this release can read.")
         return state
     if paths:

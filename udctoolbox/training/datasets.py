@@ -7,16 +7,18 @@ from pathlib import Path
 
 from torch import Tensor
 
+from udctoolbox.core.component import Model
 from udctoolbox.core.console import progress_bar
 from udctoolbox.core.files import write_text
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.cache import CachedPair, cache_pairs
 from udctoolbox.data.layouts import TRAINING, VALIDATION, clip_of, find_set, require_set
-from udctoolbox.data.pairs import LazyImage, Pair, scene_fingerprint, without
+from udctoolbox.data.pairs import LazyImage, Pair, dataset_fingerprint, scene_fingerprint, without
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.encodings import ENCODINGS
-from udctoolbox.io.images import Picture, to_pixels, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import to_pixels, write_frame
 from udctoolbox.registry import GENERATORS
 from udctoolbox.training.settings import Data, Settings
 
@@ -32,6 +34,10 @@ class Splits:
     notes: list[str]
     encoding: str = "unit"
     """What the cached pairs were decoded from."""
+
+    @property
+    def fingerprint(self) -> str:
+        return dataset_fingerprint(pair.fingerprint for pair in self.train)
 
 
 def find_splits(data: Data) -> tuple[list[Pair], list[Pair] | None]:
@@ -125,12 +131,12 @@ class ToneMapped(Simulation):
         return ENCODINGS["hdr"].decode(super().degrade(index, ENCODINGS["hdr"].encode(scene)))
 
 
-def write_demo_data(settings: Settings, folder: Path) -> None:
+def write_demo_data(settings: Settings, loaded_camera: Model | None, folder: Path) -> None:
     """Simulate a small dataset. Its seed is fixed, so that demos with different seeds are scored on the same pairs."""
     demo = settings.demo_data
     if demo.camera is None:
         raise InputError("This config has no demo. Give it demo_data = dict(camera=dict(load='sgm_toled')).")
-    simulation = Simulation(GENERATORS.build(demo.camera), size=demo.frame_size, seed=-1)
+    simulation = Simulation(GENERATORS.build(loaded_camera or demo.camera), size=demo.frame_size, seed=-1)
     encoding = ENCODINGS[settings.data.encoding or "unit"]
     scale = 1 if encoding.knee else encoding.peak  # an HDR generator's values are already those of the files
     suffix, dtype = (".npy", "float32") if max(settings.data.peak, encoding.peak) > 1 else (".png", "uint8")
@@ -139,4 +145,4 @@ def write_demo_data(settings: Settings, folder: Path) -> None:
         clean = simulation.scene(index)
         split = folder / ("train" if index < demo.pairs else "val")
         for half, image in (("LQ", simulation.degrade(index, clean)), ("HQ", clean)):
-            write_picture(split / half / f"{index}{suffix}", Picture(to_pixels(scale * image[channels], dtype)))
+            write_frame(split / half / f"{index}{suffix}", Frame(to_pixels(scale * image[channels], dtype)))

@@ -1,31 +1,39 @@
-"""What happens between steps: logging, the check for divergence, validation and checkpoints."""
+"""The hook that logs a run, and which of mmengine's own hooks a config may add."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
 
+import mmengine.visualization  # noqa: F401  (fills VISBACKENDS)
 import torch
 from mmengine import dist
-from mmengine.hooks import Hook
+from mmengine.hooks import EarlyStoppingHook, EMAHook, Hook, ProfilerHook
+from mmengine.registry import HOOKS, MODELS, VISBACKENDS
+from mmengine.runner import get_priority
 from rich.progress import Progress
 
 from udctoolbox.core.console import note
-from udctoolbox.core.seeding import seeded
-from udctoolbox.data.cache import CachedPair
-from udctoolbox.data.pairs import read_pairs
-from udctoolbox.errors import DivergedError
-from udctoolbox.evaluation.protocols import Scorer
-from udctoolbox.evaluation.results import ScoredImage, mean_scores
-from udctoolbox.io.images import as_saved, to_tensor
-from udctoolbox.training.checkpoints import save_checkpoint
-from udctoolbox.training.runner import Trainer
-from udctoolbox.training.task import Losses, Sample
+from udctoolbox.errors import InputError
+from udctoolbox.training.settings import Settings, registered
+from udctoolbox.training.task import Losses
 
-_REMEDY = "Lower optimizer.lr, or set clip_grad_norm or schedule.warmup."
-_BLOW_UP = 1000  # times the peak value: BatchNorm can keep a lost run's loss finite
-_PATIENCE = 3  # entries of the log that may be so high: a discriminator's first steps can overshoot and recover
-_SHOWN_SAMPLES = 3
+if TYPE_CHECKING:
+    from udctoolbox.training.runner import Trainer
+
+REFUSED = {
+    "CheckpointHook": "Every run saves checkpoints; set checkpoint_minutes.",
+    "LoggerHook": "Every run logs to logs/ in its work dir; set vis_backends to log elsewhere too.",
+    "RuntimeInfoHook": "Your own hook can read the step, losses and scores from runner.state.",
+    "ParamSchedulerHook": "Set the learning rate's schedule with the key `schedule`.",
+    "DistSamplerSeedHook": "Batches depend only on the step and the seed; set `seed`.",
+    "SyncBuffersHook": "Remove it: processes share their buffers before every validation.",
+    "NaiveVisualizationHook": "See the validation images in the run's report.html.",
+    "PrepareTTAHook": "Use --self-ensemble with `udctool restore` or `udctool evaluate`.",
+    "NPUProfilerHook": "Ascend NPUs are not supported; use ProfilerHook.",
+}
+"""The hooks of mmengine that would fail or do nothing in our loop, and what to use instead."""
+_BLOW_UP = 1000  # times the squared peak value: with BatchNorm, the loss of a diverged run can stay finite
+_PATIENCE = 3  # successive log entries that may exceed it: a discriminator can overshoot at first and recover
 
 
 class LogHook(Hook):
@@ -38,7 +46,7 @@ class LogHook(Hook):
         self.pending: list[Losses] = []
         self.high = 0
 
-    def before_train(self, runner: Trainer) -> None:
+    def before_train(self, runner: "Trainer") -> None:
         minutes = runner.settings.minutes  # a timed run's bar counts seconds
         self.total = round(60 * minutes) if minutes else runner.settings.steps
         self.row = self.bar.add_task("Training", total=self.total, completed=round(runner.progress * self.total))
@@ -46,21 +54,27 @@ class LogHook(Hook):
         self.timings: list[float] = [runner.state.seconds]
         self.estimated = False
 
-    def after_train_iter(self, runner: Trainer, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+    def after_train_iter(self, runner: "Trainer", batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
         self.pending.append(outputs)
         if not self.estimated:
             self._estimate(runner)
-        state = runner.state
         self.bar.update(self.row, completed=round(runner.progress * self.total))
-        if state.step % self.interval and not runner.checkpoint_due:
-            return  # reading a loss makes the CPU wait for the GPU
+        if runner.state.step % self.interval == 0 or runner.checkpoint_due:  # reading a loss waits for the GPU
+            self._log(runner)
+
+    def after_train_epoch(self, runner: "Trainer") -> None:
+        if self.pending:
+            self._log(runner)
+
+    def _log(self, runner: "Trainer") -> None:
+        state = runner.state
         means = torch.stack([torch.stack(list(losses.values())) for losses in self.pending]).mean(0)
         dist.all_reduce(means, op="mean")
-        losses, self.pending = dict(zip(outputs, means.tolist(), strict=True)), []
+        losses, self.pending = dict(zip(self.pending[0], means.tolist(), strict=True)), []
         size = means.abs().max().item() / (_BLOW_UP * runner.settings.data.peak**2)
         self.high = (self.high + 1) * (size > 1)
         if self.high > _PATIENCE or not size < _BLOW_UP:
-            raise DivergedError(f"Training diverged by step {state.step}: the loss is {means.sum():.3g}. {_REMEDY}")
+            raise runner.diverged(f"the loss is {means.sum():.3g}.")
         state.losses.append({"step": state.step, **losses})
         text = "  ".join(f"{name} {value:.4g}" for name, value in losses.items())
         self.bar.update(self.row, description=text)
@@ -68,7 +82,7 @@ class LogHook(Hook):
         rate = runner.optimizers["model"].param_groups[0]["lr"]
         runner.visualizer.add_scalars({"lr": rate} | {f"loss/{k}": v for k, v in losses.items()}, step=state.step)
 
-    def _estimate(self, runner: Trainer) -> None:
+    def _estimate(self, runner: "Trainer") -> None:
         self.timings.append(runner.state.seconds)
         if len(self.timings) <= 20 and self.timings[-1] - self.timings[0] < 30:
             return
@@ -82,71 +96,51 @@ class LogHook(Hook):
             note("That is days. Try a GPU, fewer --steps, the config dwformer_quick, or `udctool adapt`.")
 
 
-class ValidationHook(Hook):
-    """Scores whole validation frames. Ranks share them out, so that each is counted once."""
-
-    priority = "NORMAL"
-
-    def __init__(self, pairs: Sequence[CachedPair]) -> None:
-        self.pairs = pairs
-        self.scorer = Scorer()
-        self.images: list[ScoredImage] = []
-        self.samples: dict[str, Sample] = {}
-
-    def before_train(self, runner: Trainer) -> None:
-        self.done = int(runner.progress * runner.settings.validations)
-
-    def after_train_iter(self, runner: Trainer, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        due = int(runner.progress * runner.settings.validations)
-        if due > self.done and runner.progress < 1:
-            self.done = due
-            self.validate(runner)
-
-    def after_train(self, runner: Trainer) -> None:
-        if runner.progress == 1:  # after the last checkpoint, so that a failure here loses no training
-            self.validate(runner)
-
-    def validate(self, runner: Trainer) -> None:
-        runner.share_buffers()
-        if not self.pairs:
-            return
-        runner.task.eval()
-        own = self.pairs[runner.rank :: runner.world_size]
-        images = []
-        for cached, (_, *halves) in zip(own, read_pairs(c.pair(runner.settings.data.peak) for c in own), strict=True):
-            degraded, clean = (to_tensor(half, runner.device) for half in halves)
-            try:
-                with torch.no_grad(), seeded("validation", cached.name, device=runner.device):
-                    sample = runner.task.predict(runner.result_model, degraded, clean)
-            except FloatingPointError as error:
-                raise DivergedError(f"Training diverged by step {runner.state.step}: {error} {_REMEDY}") from error
-            output = as_saved(sample.output, halves[1].dtype)  # as `evaluate` rounds it
-            scores = [self.scorer(image, sample.target) for image in (output, sample.baseline)]
-            images.append(ScoredImage(cached.name, cached.fingerprint, *scores))
-            if len(images) <= _SHOWN_SAMPLES:
-                self.samples[cached.name] = replace(sample, output=output).cpu()
-        runner.set_modes()
-        by_name = {image.name: image for part in dist.all_gather_object(images) for image in part}
-        self.images = [by_name[pair.name] for pair in self.pairs]
-
-        step, mean = runner.state.step, mean_scores([image.scores for image in self.images])
-        runner.state.validations.append({"step": step, **mean})
-        runner.visualizer.add_scalars({f"val/{name}": value for name, value in mean.items()}, step=step)
-        message = f"Step {step}: validation PSNR {mean['psnr']:.2f} dB, SSIM {mean['ssim']:.4f}"
-        runner.logger.info(message)
-        note(message)
+def build_hook(entry: dict[str, Any]) -> Hook:
+    """The hook of an entry of ``custom_hooks``."""
+    kind, arguments = registered(HOOKS, "hook", entry)
+    if kind is EarlyStoppingHook:
+        arguments.setdefault("rule", "greater")  # mmengine does not know that of PSNR and SSIM
+    hook: Hook = kind(**arguments)
+    hook.priority = entry.get("priority", hook.priority)
+    return hook
 
 
-class CheckpointHook(Hook):
-    """Saves by the clock, at the end, and when the run is asked to stop."""
+def check_hooks(settings: Settings) -> None:
+    """Refuse ``custom_hooks`` that would fail or have no effect. A user's own are not built until the run starts."""
+    for entry in settings.custom_hooks:
+        if remedy := REFUSED.get(str(entry.get("type"))):
+            raise InputError(f"{entry['type']} cannot be used with udctoolbox. {remedy}")
+        kind, _ = registered(HOOKS, "hook", entry)
+        try:
+            get_priority(entry.get("priority", "NORMAL"))
+            fault = kind.__module__.startswith("mmengine.") and _fault(build_hook(entry), settings)
+        except (AssertionError, KeyError, TypeError, ValueError) as error:  # how mmengine refuses arguments
+            fault = f"It refused its arguments: {error}"
+        if fault:
+            raise InputError(f"{entry['type']} cannot be used in this run. {fault}")
 
-    priority = "LOWEST"
 
-    def after_train_iter(self, runner: Trainer, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        if not runner.checkpoint_due:
-            return
-        weights = [parameter for network in runner.task.networks().values() for parameter in network.parameters()]
-        if not torch.nn.utils.get_total_norm(weights).isfinite():
-            raise DivergedError(f"Training diverged at step {runner.state.step}: a weight is not finite. {_REMEDY}")
-        if runner.rank == 0:
-            save_checkpoint(runner.folder.checkpoints, runner.state.step, runner.state_dict())
+def _fault(hook: Hook, settings: Settings) -> str | None:
+    if isinstance(hook, EMAHook):
+        kind, arguments = registered(MODELS, "ema_type", hook.ema_cfg, model=torch.nn.Identity())
+        kind(**arguments)
+        if settings.ema_decay or hook.begin_epoch or hook.begin_iter > settings.steps:
+            return "Use it without ema_decay, and with a begin_iter within the run in place of begin_epoch."
+    if isinstance(hook, EarlyStoppingHook):
+        if hook.monitor not in ("psnr", "ssim"):
+            return f"Its monitor must be 'psnr' or 'ssim', not {hook.monitor!r}."
+        if settings.validations < (needed := 2 + hook.patience * (hook.stopping_threshold is None)):
+            return f"It could never end the run early. Set validations to at least {needed}."
+    if isinstance(hook, ProfilerHook) and (
+        hook.profile_times > settings.steps or not (hook.json_trace_path or hook.on_trace_ready)
+    ):
+        return "Give it json_trace_path or on_trace_ready, and profile_times within the run."
+    return None
+
+
+def check_vis_backends(settings: Settings) -> None:
+    for entry in settings.vis_backends:
+        registered(VISBACKENDS, "visualiser back end", entry, save_dir="")
+        if entry["type"] == "TensorboardVisBackend" and not find_spec("tensorboard"):
+            raise InputError("TensorBoard is not installed. Run: pip install tensorboard")

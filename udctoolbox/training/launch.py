@@ -1,5 +1,6 @@
 """``train`` and ``distill``: one process, several on this machine, or one of torchrun's."""
 
+import gc
 import json
 import os
 import signal
@@ -21,10 +22,8 @@ from udctoolbox.core.files import PathLike
 from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.evaluation.results import Result
 from udctoolbox.training import setup
-from udctoolbox.training.batches import check_shares
+from udctoolbox.training.loaded import OPTIONS
 from udctoolbox.training.session import run_session, stop_on_signal
-from udctoolbox.training.settings import parse
-from udctoolbox.training.sources import PRETRAINED, fetch_sources
 from udctoolbox.training.workdir import WorkDir
 from udctoolbox.zoo.loading import ModelLike
 
@@ -65,16 +64,10 @@ def train(
     ``teacher`` is for distillation; ``pretrained`` is the U-Net that a diffusion config starts from.
     With ``nproc`` above 1, a script must call this under ``if __name__ == "__main__":``.
     """
-    options: dict[str, Any] = {
-        "data.train": data,
-        "data.val": val,
-        "simulate.photos": photos,
-        PRETRAINED: pretrained,
-        "steps": steps,
-        "seed": seed,
-    }
-    for option, source in dict(teacher=teacher, restorer=restorer, generator=generator).items():
-        options[f"{setup.SOURCE_OPTIONS[option]}.load"] = source
+    options: dict[str, Any] = {"data.train": data, "data.val": val, "simulate.photos": photos}
+    options |= {"steps": steps, "seed": seed}
+    for option, model in dict(teacher=teacher, pretrained=pretrained, restorer=restorer, generator=generator).items():
+        options[f"{OPTIONS[option]}.load"] = model
     changes = dict(overrides or {}) | {key: value for key, value in options.items() if value is not None}
     chosen = pick_device(device)
     if nproc < 1 or (chosen.type == "cuda" and nproc > torch.cuda.device_count()):
@@ -82,24 +75,26 @@ def train(
 
     world = int(os.environ.get("WORLD_SIZE", "1"))
 
-    def set_up() -> WorkDir:
+    def set_up() -> setup.Setup:
         if resume:
-            return setup.resume(config, changes, demo, work_dir)
-        resolved = setup.resolve(config, changes, demo)
-        check_shares(parse(resolved).batch_size, max(nproc, world))
-        fetched = fetch_sources(resolved, demo)
-        return setup.start(config, changes | fetched, demo, work_dir, lambda helper: run_session(helper, chosen))
+            return setup.resume(config, changes, demo, work_dir, chosen)
+        return setup.start(config, changes, demo, work_dir, chosen, run_session, max(nproc, world))
 
     if world > 1:
+        chosen = _own_device(chosen, int(os.environ["LOCAL_RANK"]))
         try:
-            plan: WorkDir | InputError | None = set_up() if os.environ["RANK"] == "0" else None
+            own: setup.Setup | InputError | None = set_up() if os.environ["RANK"] == "0" else None
         except InputError as error:
-            plan = error
-        folder, finished = _join(plan, chosen, int(os.environ["LOCAL_RANK"]))
+            own = error
+        folder, finished = _join(own, chosen)
     elif nproc > 1:
-        finished = _spawn(folder := set_up(), chosen, nproc)
+        folder = set_up().folder
+        gc.collect()  # each worker builds the run for itself, and the first needs this GPU's memory
+        torch.cuda.empty_cache()
+        finished = _spawn(folder, chosen, nproc)
     else:
-        finished = run_session(folder := set_up(), chosen).progress == 1
+        trainer = run_session(set_up())
+        folder, finished = trainer.folder, trainer.finished
     result = json.loads(folder.result.read_text("utf-8")) if finished else None
     return Run(folder.path, folder.model, folder.report, result)
 
@@ -112,20 +107,23 @@ def distill(config: PathLike | Config, teacher: ModelLike | None = None, **optio
     return train(config, teacher=teacher, **options)
 
 
-def _join(
-    plan: WorkDir | InputError | None, device: torch.device, local_rank: int, **group: Any
-) -> tuple[WorkDir, bool]:
-    """Take part in a process group in which rank 0's ``plan`` counts."""
+def _own_device(device: torch.device, local_rank: int) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device := torch.device("cuda", local_rank))
+    return device
+
+
+def _join(own: setup.Setup | WorkDir | InputError | None, device: torch.device, **group: Any) -> tuple[WorkDir, bool]:
+    """Take part in a process group. Rank 0 tells the others its work dir, or why the run could not be set up."""
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     torch.distributed.init_process_group(backend, timeout=timedelta(hours=2), **group)
     try:
-        outcome: list[Any] = [plan]
+        outcome: list[Any] = [own.folder if isinstance(own, setup.Setup) else own]
         torch.distributed.broadcast_object_list(outcome)
-        if isinstance(outcome[0], InputError):
-            raise outcome[0]
-        return outcome[0], run_session(outcome[0], device).progress == 1
+        if isinstance(folder := outcome[0], InputError):
+            raise folder
+        ready = own if isinstance(own, setup.Setup) else setup.open_run(folder, folder.read_record(), device)
+        return folder, run_session(ready).finished
     finally:
         torch.distributed.destroy_process_group()
 
@@ -165,6 +163,6 @@ def _worker(rank: int, folder: WorkDir, device: torch.device, nproc: int, store:
     console.quiet = rank > 0
     torch.set_num_threads(max(1, torch.get_num_threads() // nproc))
     try:
-        outcomes.put(_join(folder, device, rank, init_method=store, rank=rank, world_size=nproc)[1])
+        outcomes.put(_join(folder, _own_device(device, rank), init_method=store, rank=rank, world_size=nproc)[1])
     except (InputError, DivergedError) as error:
         outcomes.put(error)

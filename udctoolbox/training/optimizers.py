@@ -1,39 +1,33 @@
-"""Optimisers, their schedule and the precision that they run at."""
+"""Optimisers and their learning-rate schedule."""
 
 import inspect
 import math
 
+import mmengine.optim  # noqa: F401  (fills OPTIMIZERS)
 import torch
+from mmengine.registry import OPTIMIZERS
 from torch.optim import Optimizer
 
-from udctoolbox.errors import InputError, unknown
-from udctoolbox.registry import check_arguments
-from udctoolbox.training.settings import Schedule, Settings
+from udctoolbox.errors import InputError
+from udctoolbox.training.settings import Schedule, Settings, registered
 from udctoolbox.training.task import Task
 
 
 def build_optimizers(task: Task, settings: Settings, device: torch.device) -> dict[str, Optimizer]:
     """One for each of the task's networks, from mmengine's registry, which holds all of torch's."""
-    import mmengine.optim  # noqa: F401  (fills the registry)
-    from mmengine.registry import OPTIMIZERS
-
     optimizers = {}
     for name, network in task.networks().items():
-        arguments = dict(task.optimizer_config(name) or settings.optimizer)
-        kind = arguments.pop("type", None)
-        if kind not in OPTIMIZERS.module_dict:
-            raise unknown("optimizer", kind, OPTIMIZERS.module_dict)
         parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         if not parameters:
             raise InputError(f"{type(network).__name__} has no weights to train.")
-        optimizer = OPTIMIZERS.module_dict[kind]
-        check_arguments(optimizer, {"params": parameters, **arguments}, kind)
+        entry = task.optimizer_config(name) or settings.optimizer
+        optimizer, arguments = registered(OPTIMIZERS, "optimizer", entry, params=parameters)
         if "fused" in inspect.signature(optimizer).parameters and "foreach" not in arguments:
             arguments.setdefault("fused", device.type in ("cpu", "cuda"))
         try:
-            optimizers[name] = optimizer(parameters, **arguments)
+            optimizers[name] = optimizer(**arguments)
         except (ValueError, TypeError) as error:
-            raise InputError(f"The optimizer {kind} refused its arguments: {error}") from error
+            raise InputError(f"The optimizer {entry['type']} refused its arguments: {error}") from error
     return optimizers
 
 

@@ -2,23 +2,24 @@
 
 from dataclasses import asdict
 from datetime import timedelta
+from typing import cast
 
 from udctoolbox.config import dump_config
 from udctoolbox.evaluation.protocols import protocol_for
 from udctoolbox.evaluation.results import Result, make_result, score_table, write_result
 from udctoolbox.reports.page import Report, new_figure
-from udctoolbox.training.hooks import ValidationHook
 from udctoolbox.training.runner import State, Trainer
-from udctoolbox.training.workdir import Recipe
+from udctoolbox.training.workdir import Record
 
 SIMULATED = "The data is simulated: these scores say nothing about a real camera."
 
 
-def write_outcome(trainer: Trainer, validation: ValidationHook, recipe: Recipe, notes: list[str]) -> Result:
+def write_outcome(trainer: Trainer, record: Record, notes: list[str]) -> Result:
     """Write both files, and return the result."""
     settings, state, task, model = trainer.settings, trainer.state, trainer.task, trainer.result_model
-    path = trainer.folder.demo_data.name if recipe.demo else settings.data.val or settings.data.train
-    dataset = {"path": path, "split": "val", "display": settings.data.display, "simulated": recipe.demo}
+    validation = trainer.val_loop
+    path = trainer.folder.demo_data.name if record.demo else settings.data.val or settings.data.train
+    dataset = {"path": path, "split": "val", "display": settings.data.display, "simulated": record.demo}
     result = make_result(
         trainer.folder.path.resolve().name, protocol_for(model.info.encoding), dataset, validation.images
     )
@@ -49,12 +50,12 @@ def write_outcome(trainer: Trainer, validation: ValidationHook, recipe: Recipe, 
             captions = (f"{name}: {caption}" for caption in task.captions)
             report.images(dict(zip(captions, images, strict=True)), settings.data.space)
         report.table(*score_table(result))
-    result |= task.describe(report, list(validation.samples.values()))
+    result |= cast(Result, task.describe(report, list(validation.samples.values())))  # a task may add keys of its own
     report.heading("Run")
     facts = result["training"] | {"seconds": timedelta(seconds=round(state.seconds))}
-    labels = {"seconds": "training time", "batchnorm_batch_size": "crops a pass, which BatchNorm saw"}
+    labels = {"seconds": "training time", "batchnorm_batch_size": "micro-batch size (BatchNorm's batch)"}
     report.table(["", ""], [(labels.get(key, key.replace("_", " ")), value) for key, value in facts.items()])
-    report.code(dump_config({key: value for key, value in recipe.config.items() if not key.startswith("demo")}))
+    report.code(dump_config({key: value for key, value in record.config.items() if not key.startswith("demo")}))
     write_result(result, trainer.folder.result)
     report.write(trainer.folder.report)
     return result

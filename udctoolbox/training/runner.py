@@ -1,7 +1,7 @@
-"""The mmengine Runner, with a loop in which every step is a function of the seed, the rank and the step's number."""
+"""The mmengine Runner, in which every step is a function of the seed, the rank and the step's number."""
 
 import logging
-import math
+import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -13,20 +13,23 @@ from typing import Any
 
 import torch
 from mmengine import dist
+from mmengine.hooks import EarlyStoppingHook, Hook
 from mmengine.optim import OptimWrapper, OptimWrapperDict
-from mmengine.runner import BaseLoop, Runner
+from mmengine.runner import Runner
 from torch import Tensor, nn
 
 from udctoolbox.core.component import Model
 from udctoolbox.core.devices import computes_in_bf16, device_name
 from udctoolbox.core.seeding import seeded
+from udctoolbox.errors import DivergedError
 from udctoolbox.training.batches import Batches
+from udctoolbox.training.checkpoints import save_checkpoint
 from udctoolbox.training.graphs import Pass, graphed
+from udctoolbox.training.loops import StepLoop, ValidationLoop
 from udctoolbox.training.memory import fitting_batch, free_bytes
-from udctoolbox.training.optimizers import build_optimizers, learning_rate_share
-from udctoolbox.training.settings import Settings
-from udctoolbox.training.task import Batch, Losses, Task
-from udctoolbox.training.workdir import WorkDir
+from udctoolbox.training.optimizers import learning_rate_share
+from udctoolbox.training.setup import Setup
+from udctoolbox.training.task import Batch, Losses
 
 
 @dataclass
@@ -46,37 +49,51 @@ class State:
 
 
 class Trainer(Runner):
-    """Runs a task. mmengine supplies hooks, optimiser wrappers, the log and the visualiser's back ends."""
+    """Runs a task. mmengine supplies hooks, optimiser wrappers, the log and the visualiser's back ends.
 
-    def __init__(
-        self, task: Task, batches: Batches, settings: Settings, folder: WorkDir, device: torch.device, hooks: list[Any]
-    ) -> None:
-        self.task, self.batches, self.settings, self.folder, self.device = task, batches, settings, folder, device
-        self.state = State()
-        self.stop_requested = self.stopping = self.checkpoint_due = False
+    ``model`` holds the trained networks by name, so that a hook neither averages nor saves a frozen teacher.
+    """
+
+    def __init__(self, setup: Setup, batches: Batches, hooks: list[Hook]) -> None:
+        task, settings, optimizers, device = setup.task, setup.settings, setup.optimizers, setup.device
+        self.task, self.settings, self.optimizers, self.device = task, settings, optimizers, device
+        self.batches, self.folder, self.state = batches, setup.folder, State()
+        self.stop_requested, self.checkpoint_due = threading.Event(), False
         self.average = deepcopy(task.model).requires_grad_(False).eval() if settings.ema_decay else None
-        self.optimizers = build_optimizers(task, settings, device)
-        wrappers = {name: OptimWrapper(optimizer) for name, optimizer in self.optimizers.items()}
-        self.initial_rates = {name: [group["lr"] for group in o.param_groups] for name, o in self.optimizers.items()}
+        self.initial_rates = {name: [group["lr"] for group in o.param_groups] for name, o in optimizers.items()}
+        self.saved_weights: dict[str, Tensor] = {}
+        """The weights of the latest checkpoint, which EMAHook replaces by their average."""
         self._draws, self._frozen_bn = 0, False
         self._replays = device.type == "cuda" and task.replayable and settings.compile is not False
         self._averaged: tuple[list[Tensor], ...] = ()
         self._graph: Pass | None = None
         backends = [dict(type="LocalVisBackend"), *deepcopy(settings.vis_backends)]
         super().__init__(
-            task,
-            str(folder.logs),
-            train_dataloader=batches,
-            train_cfg=StepLoop(self, batches),
-            optim_wrapper=OptimWrapperDict(**wrappers),
-            custom_hooks=[*hooks, *deepcopy(settings.custom_hooks)],
+            nn.ModuleDict(task.networks()),
+            str(self.folder.logs),
+            custom_hooks=hooks,
             visualizer=dict(type="Visualizer", vis_backends=backends),
             default_scope=None,
             experiment_name=uuid.uuid4().hex,  # mmengine shares loggers and visualisers between runs of one name
             randomness=dict(seed=settings.seed % 2**32),
         )
+        self.optim_wrapper = OptimWrapperDict(**{name: OptimWrapper(o) for name, o in optimizers.items()})
+        self._train_loop, self._val_loop = StepLoop(self, batches), ValidationLoop(self, setup.splits.val)
+
+    def close(self) -> None:
+        """Close the run's files, and take this run out of mmengine's process-wide lists of instances."""
+        for instance in (self.logger, self.message_hub, self.visualizer):
+            type(instance)._instance_dict.pop(instance.instance_name)
+        for closable in (*self.logger.handlers, self.visualizer):
+            closable.close()
+        del self.batches, self.train_loop.dataloader  # unmaps the cache now, not at some later garbage collection
 
     # Where mmengine's behaviour does not suit us.
+
+    def setup_env(self, env_cfg: Any) -> None:
+        """mmengine's own changes the process's start method, OpenCV's threads and the limit on open files."""
+        self._rank, self._world_size = dist.get_dist_info()
+        self._timestamp = dist.all_gather_object(time.strftime("%Y%m%d_%H%M%S"))[0]
 
     def wrap_model(self, model_wrapper_cfg: Any, model: nn.Module) -> nn.Module:
         return model  # `update` averages gradients, which serves several optimisers and the CPU alike
@@ -90,19 +107,13 @@ class Trainer(Runner):
         return logger
 
     def set_randomness(self, seed: int, diff_rank_seed: bool = False, deterministic: bool = False) -> None:
-        self._seed, self._deterministic = (
-            seed,
-            deterministic,
-        )  # each step seeds itself; the caller's state is left alone
+        self._seed, self._deterministic = seed, deterministic  # each step seeds itself
 
     def dump_config(self) -> None:
         """The work dir has the config already."""
 
     def _log_env(self, env_cfg: Any) -> None:
         self.logger.info(f"torch {torch.__version__} on {self.device}")  # mmengine's own spends a second on compilers
-
-    def _init_model_weights(self) -> None:
-        """Every rank has built the same weights from the seed; mmengine would initialise a loaded teacher afresh."""
 
     # The state of a run.
 
@@ -113,25 +124,43 @@ class Trainer(Runner):
         return min(1.0, max(self.state.step / self.settings.steps, by_time))
 
     @property
+    def finished(self) -> bool:
+        return self.progress == 1 or self.train_loop.stop_training
+
+    @property
     def result_model(self) -> Model:
         """What is validated and saved: the moving average, if there is one."""
         return self.task.model if self.average is None else self.average
 
+    def diverged(self, symptom: str) -> DivergedError:
+        remedy = "Lower optimizer.lr, or set clip_grad_norm or schedule.warmup."
+        return DivergedError(f"Training diverged by step {self.state.step}: {symptom} {remedy}")
+
     def _stateful(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {f"network.{name}": network for name, network in self.task.networks().items()}
-        parts |= {f"optimizer.{name}": optimizer for name, optimizer in self.optimizers.items()}
+        parts = {"state_dict": self.model} | {f"optimizer.{name}": o for name, o in self.optimizers.items()}
         return parts if self.average is None else parts | {"average": self.average}
 
-    def state_dict(self) -> dict[str, Any]:
-        return {"state": asdict(self.state)} | {name: part.state_dict() for name, part in self._stateful().items()}
+    def write_checkpoint(self) -> None:
+        if not nn.utils.get_total_norm(list(self.model.parameters())).isfinite():
+            raise self.diverged("a weight is not finite.")
+        if self.rank == 0:
+            checkpoint = {name: part.state_dict() for name, part in self._stateful().items()}
+            checkpoint |= {"state": asdict(self.state), "meta": {"epoch": 0, "iter": self.state.step}}
+            self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
+            save_checkpoint(self.folder.checkpoints, self.state.step, checkpoint)
+            self.saved_weights = checkpoint["state_dict"]
 
-    def load_state_dict(self, checkpoint: dict[str, Any]) -> None:
-        self.state = State(**checkpoint["state"])
+    def continue_from(self, checkpoint: dict[str, Any]) -> None:
+        self._resume, self.state = True, State(**checkpoint["state"])
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         for name, part in self._stateful().items():
             part.load_state_dict(checkpoint[name])
+        for hook in (hook for hook in self.hooks if isinstance(hook, EarlyStoppingHook)):
+            for scores in self.state.validations:  # mmengine does not save its best score or its count
+                hook.after_val_epoch(self, scores)
 
     def fit_hardware(self) -> None:
-        """Choose the precision and the size of a pass. A resumed run keeps both, unless the hardware has changed."""
+        """Choose the precision and the micro-batch size. A resumed run keeps both, unless the hardware has changed."""
         state, settings = self.state, self.settings
         hardware = f"{self.world_size} x " * (self.world_size > 1) + device_name(self.device)
         if state.hardware != hardware:
@@ -183,7 +212,7 @@ class Trainer(Runner):
         return losses
 
     def update(self, network: str, losses: Callable[[Batch], Losses]) -> Losses:
-        """One optimiser step on a fresh batch, in as many passes as it takes."""
+        """One optimiser step on a fresh batch, with gradients accumulated over its micro-batches."""
         wrapper = self.optim_wrapper[network]
         parameters = [parameter for group in self.optimizers[network].param_groups for parameter in group["params"]]
         batch = self.batches.draw(self.state.step, self._draws)
@@ -206,7 +235,7 @@ class Trainer(Runner):
                 values = {name: value * (len(part.clean) / len(batch.clean)) for name, value in losses(part).items()}
             torch.stack(list(values.values())).sum().backward(inputs=parameters)  # other networks get no gradients
             means = {name: value.detach() + means.get(name, 0) for name, value in values.items()}
-        if self.world_size == 1:  # here it is part of the graph
+        if self.world_size == 1:  # with no gradients to average first, clipping can be part of the CUDA graph
             self._clip(parameters)
         return means
 
@@ -217,46 +246,8 @@ class Trainer(Runner):
     @torch.no_grad()
     def _update_average(self) -> None:
         if self.average is not None and self.settings.ema_decay:
-            decay = min(self.settings.ema_decay, self.state.step / (self.state.step + 9))  # forgets the initial weights
+            decay = min(self.settings.ema_decay, self.state.step / (self.state.step + 9))  # a warm-up
             self._averaged = self._averaged or tuple(
                 [t for t in m.state_dict().values() if t.is_floating_point()] for m in (self.average, self.task.model)
             )
             torch._foreach_lerp_(self._averaged[0], self._averaged[1], 1 - decay)
-
-
-class StepLoop(BaseLoop):
-    """Steps until the run is done or is asked to stop."""
-
-    runner: Trainer
-    epoch, max_epochs = 0, 1
-    iter = 0  # as in mmengine, the index of the current step while hooks run
-
-    @property
-    def max_iters(self) -> int:
-        return self.runner.settings.steps
-
-    def run(self) -> Task:
-        runner, settings = self.runner, self.runner.settings
-        runner.set_modes()
-        runner.call_hook("before_train")
-        saved = time.monotonic()
-        while runner.progress < 1 and not runner.stopping:
-            self.iter, started = runner.state.step, time.monotonic()
-            runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
-            losses = runner.step()
-            now = time.monotonic()
-            stop = runner.stop_requested or runner.state.step >= (settings.stop_after or math.inf)
-            # Clocks and signals differ between ranks, and all must take the same branches.
-            agreed = torch.tensor([now - started, now - saved, stop], dtype=torch.float64)
-            if runner.world_size > 1:
-                torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
-            seconds, unsaved, stopping = agreed.tolist()
-            runner.state.seconds += seconds
-            runner.stopping = bool(stopping)
-            runner.checkpoint_due = (
-                runner.stopping or runner.progress == 1 or unsaved >= 60 * settings.checkpoint_minutes
-            )
-            runner.call_hook("after_train_iter", batch_idx=self.iter, data_batch=None, outputs=losses)
-            saved = time.monotonic() if runner.checkpoint_due else saved
-        runner.call_hook("after_train")
-        return runner.task

@@ -5,7 +5,7 @@ import shutil
 import signal
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
@@ -13,62 +13,58 @@ from mmengine import dist
 
 from udctoolbox.core import modelfile
 from udctoolbox.core.console import note, progress_bar
-from udctoolbox.core.devices import move
-from udctoolbox.data.pairs import dataset_fingerprint
 from udctoolbox.training.batches import Batches, RealFrames, SimulatedFrames
-from udctoolbox.training.checkpoints import load_checkpoint
-from udctoolbox.training.hooks import CheckpointHook, LogHook, ValidationHook
+from udctoolbox.training.hooks import REFUSED, LogHook, build_hook
 from udctoolbox.training.report import caveats, summary, write_outcome
 from udctoolbox.training.runner import Trainer
-from udctoolbox.training.setup import open_run
-from udctoolbox.training.workdir import WorkDir
+from udctoolbox.training.setup import Setup
 
 
-def run_session(folder: WorkDir, device: torch.device) -> Trainer:
-    """Train from the latest checkpoint. Unless stopped early, rank 0 then writes the model, result and report."""
-    recipe, parts, splits = open_run(folder)
-    settings, task = parts.settings, move(parts.task, device)
+def run_session(setup: Setup) -> Trainer:
+    """Train from the latest checkpoint. Unless interrupted, rank 0 then writes the model, result and report."""
+    settings, task, splits, folder, device = setup.settings, setup.task, setup.splits, setup.folder, setup.device
     rank, processes = dist.get_dist_info()
     simulated = None
-    if parts.simulation:
-        parts.simulation.generator.to(device)
-        simulated = SimulatedFrames(parts.simulation, task.prepare, settings.simulate.pool, settings.simulate.refresh)
+    if setup.simulation:
+        simulated = SimulatedFrames(setup.simulation, task.prepare, settings.simulate.pool, settings.simulate.refresh)
     batches = Batches(settings, RealFrames(splits.train, task.prepare, device), simulated, rank, processes)
+    # A run that an earlier release started may name a refused hook, which did nothing there.
+    hooks = [build_hook(entry) for entry in settings.custom_hooks if entry["type"] not in REFUSED]
+    bar = progress_bar()
+    trainer = Trainer(setup, batches, [LogHook(bar), *hooks])
 
-    bar, validation = progress_bar(), ValidationHook(splits.val)
-    trainer = Trainer(task, batches, settings, folder, device, [LogHook(bar), validation, CheckpointHook()])
-    trainer.state.data = dataset_fingerprint(pair.fingerprint for pair in splits.train)
-    if checkpoint := load_checkpoint(folder.checkpoints):
-        trainer.load_state_dict(checkpoint)
-        note(f"Resuming at step {trainer.state.step}.")
-
-    def request_stop() -> None:
-        trainer.stop_requested = True
-
-    with _kernels(device, settings.deterministic), stop_on_signal(request_stop):
+    with closing(trainer), _kernels(device, settings.deterministic), stop_on_signal(trainer.stop_requested.set):
+        trainer.call_hook("before_run")
+        if setup.checkpoint:
+            trainer.continue_from(setup.checkpoint)
+            setup.checkpoint = None  # frees its memory
+            note(f"Resuming at step {trainer.state.step}.")
+        state = trainer.state
+        state.data = splits.fingerprint
         trainer.fit_hardware()
-        has_kernels = device.type == "cpu" or trainer.state.precision == "bf16"
+        has_kernels = device.type == "cpu" or state.precision == "bf16"
         task.speed_up(compiled=has_kernels and settings.compiles(device.type))
-        state, kind = trainer.state, "simulated" if recipe.demo else "real"
-        sources = [f"{len(splits.train)} {kind} pair{'s' * (len(splits.train) > 1)}"] * bool(splits.train)
-        sources += [f"generated pairs ({settings.simulated_share:.0%} of each batch)"] * bool(simulated)
-        note(f"Training on {' and '.join(sources)}, on {state.hardware} in {state.precision}. Work dir: {folder.path}")
+        kind = "simulated" if setup.record.demo else "real"
+        data = [f"{len(splits.train)} {kind} pair{'s' * (len(splits.train) > 1)}"] * bool(splits.train)
+        data += [f"generated pairs ({settings.simulated_share:.0%} of each batch)"] * bool(simulated)
+        note(f"Training on {' and '.join(data)}, on {state.hardware} in {state.precision}. Work dir: {folder.path}")
         for text in splits.notes:
             note(text)
         if state.micro_batch * processes < settings.batch_size:
-            note(f"Gradients are accumulated over passes of {state.micro_batch} crops, the batch that BatchNorm sees.")
+            note(f"Gradients are accumulated over micro-batches of {state.micro_batch}, BatchNorm's batch size.")
         with bar:
-            try:
-                trainer.train()
-            finally:
-                trainer.visualizer.close()
+            trainer.train_loop.run()
+        trainer.call_hook("after_run")
 
-    if trainer.progress < 1:
+    if not trainer.finished:
         command = ["udctool", "train", str(folder.config), "--resume"] + ["--nproc", str(processes)] * (processes > 1)
         note(f"Saved at step {state.step}. To continue: {shlex.join(command)}")
     elif rank == 0:
+        if trainer.progress < 1:
+            note(f"A hook ended the run early, at step {state.step}.")
+        trainer.model.load_state_dict(trainer.saved_weights)
         modelfile.save(trainer.result_model, folder.model)
-        result = write_outcome(trainer, validation, recipe, splits.notes)
+        result = write_outcome(trainer, setup.record, splits.notes)
         shutil.rmtree(folder.cache, ignore_errors=True)
         for text in (summary(result, task.baseline), *caveats(result, task.baseline)):
             note(text)

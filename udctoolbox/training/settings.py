@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal, TypeVar
 
-from udctoolbox.config import Config
+from udctoolbox.config import Config, plain
 from udctoolbox.core.component import Space
-from udctoolbox.errors import InputError
+from udctoolbox.errors import InputError, unknown
 from udctoolbox.registry import check_arguments
 
 T = TypeVar("T")
@@ -44,9 +44,9 @@ class Simulate:
     """The share of scenes that are remixed from the clean halves of the training pairs."""
     frame_size: tuple[int, int] | None = None
     pool: int = 16
-    """Whole frames that are kept to crop from..."""
+    """The number of simulated frames that crops are taken from."""
     refresh: int = 20
-    """...of which the oldest is replaced every so many steps."""
+    """The number of steps after which the oldest of them is replaced."""
 
 
 @dataclass(kw_only=True)
@@ -130,7 +130,7 @@ class Settings:
                 raise InputError(f"{key} must be from 0 to 1, not {value}.")
 
     def compiles(self, device_type: str) -> bool:
-        """By default, if the run repays it. Kernels for a CPU take seconds, and those for a GPU minutes."""
+        """By default, if the run is long enough to gain: compiling takes seconds for a CPU and minutes for a GPU."""
         pixels, minutes = (3e6, 0.3) if device_type == "cpu" else (2e9, 5)
         long = self.steps * self.batch_size * self.crop_size**2 >= pixels and (self.minutes or minutes) >= minutes
         return long if self.compile is None else self.compile
@@ -151,3 +151,12 @@ def _build(kind: type[T], values: Any, where: str) -> T:
     check_arguments(kind, values, where)
     nested = {f.name: f.type for f in fields(kind) if is_dataclass(f.type) and f.name in values}  # type: ignore[arg-type]
     return kind(**{**values, **{key: _build(inner, values[key], key) for key, inner in nested.items()}})  # type: ignore[arg-type]
+
+
+def registered(registry: Any, what: str, entry: Config, **supplied: Any) -> tuple[Any, dict[str, Any]]:
+    """An entry's class in one of mmengine's registries, whose own look-up imports any name, and its arguments."""
+    if (name := str(entry.get("type"))) not in registry.module_dict:
+        raise unknown(what, name, registry.module_dict)
+    arguments = plain({key: value for key, value in entry.items() if key not in ("type", "priority")}) | supplied
+    check_arguments(registry.module_dict[name], arguments, name)
+    return registry.module_dict[name], arguments

@@ -3,15 +3,12 @@
 import json
 import re
 import shutil
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from udctoolbox.config import Config, dump_config
-from udctoolbox.core import modelfile
-from udctoolbox.core.component import Model
 from udctoolbox.core.files import PathLike, make_folder, write_text
 from udctoolbox.errors import InputError
 from udctoolbox.io.images import is_hidden, natural_order
@@ -21,8 +18,8 @@ DEFAULT_ROOT = Path("work_dirs")
 
 
 @dataclass
-class Recipe:
-    """What a run was started with."""
+class Record:
+    """The content of ``run.json``: what a run was started with."""
 
     config: Config
     overrides: dict[str, Any]
@@ -39,7 +36,7 @@ class WorkDir:
         self.result, self.report = self.path / "result.json", self.path / "report.html"
         self.checkpoints, self.logs = self.path / "checkpoints", self.path / "logs"
         self.cache, self.demo_data = self.path / "cache", self.path / "demo_data"
-        self._recipe, self._sources = self.path / "run.json", self.path / "sources"
+        self._record, self._copies = self.path / "run.json", self.path / "sources"
 
     @classmethod
     def create(cls, path: PathLike | None, name: str) -> "WorkDir":
@@ -67,43 +64,32 @@ class WorkDir:
     def existing(cls, path: PathLike | None, name: str) -> "WorkDir":
         """The run in ``latest(path, name)``."""
         path = cls.latest(path, name)
-        if not cls(path)._recipe.is_file():
+        if not cls(path).has_record():
             raise InputError(f"There is no run to resume in {path}. Name its folder with --work-dir.")
         return cls(path)
 
     def clear(self) -> None:
         """Take back what a run that could not start has written."""
-        for folder in (self.cache, self.demo_data, self._sources, self.logs):
+        for folder in (self.cache, self.demo_data, self._copies, self.logs):
             shutil.rmtree(folder, ignore_errors=True)
-        for file in (self._recipe, self.config):
+        for file in (self._record, self.config):
             file.unlink(missing_ok=True)
         if not any(self.path.iterdir()) and self.path.resolve() != Path.cwd():
             self.path.rmdir()
 
-    def read_recipe(self) -> Recipe:
+    def has_record(self) -> bool:
+        return self._record.is_file()
+
+    def read_record(self) -> Record:
         try:
-            return Recipe(**json.loads(self._recipe.read_text("utf-8-sig")))
+            return Record(**json.loads(self._record.read_text("utf-8-sig")))
         except (ValueError, TypeError) as error:
-            raise InputError(f"{self._recipe} is damaged, so this run cannot be resumed.") from error
+            raise InputError(f"{self._record} is damaged, so this run cannot be resumed.") from error
 
-    def write_recipe(self, recipe: Recipe) -> None:
-        write_text(self.config, dump_config(recipe.config))
-        write_text(self._recipe, json.dumps(asdict(recipe), indent=2))
+    def write_record(self, record: Record) -> None:
+        write_text(self.config, dump_config(record.config))
+        write_text(self._record, json.dumps(asdict(record), indent=2))
 
-    def source(self, key: str) -> Path:
-        """The run's own copy of a model that its config loads, which keeps a resumed run on the same weights."""
-        return self._sources / f"{key}.safetensors"
-
-    def with_sources(self, config: Config) -> tuple[Config, dict[str, Model]]:
-        """The config with models in place of its ``dict(load=...)`` entries, and those models by key."""
-        sources: dict[str, Model] = {}
-        return map_sources(config, lambda key, _: sources.setdefault(key, modelfile.read(self.source(key)))), sources
-
-
-def map_sources(value: Any, replace: Callable[[str, dict[str, Any]], Any], key: str = "") -> Any:
-    """A config with each ``dict(load=...)`` replaced by a function of its dotted key and itself."""
-    if not isinstance(value, dict) or key == "demo":
-        return value
-    if "load" in value:
-        return replace(key, value)
-    return {name: map_sources(item, replace, f"{key}.{name}".lstrip(".")) for name, item in value.items()}
+    def copy_of(self, key: str) -> Path:
+        """The copy of the model that the config loads as ``key``, which keeps a resumed run on the same weights."""
+        return self._copies / f"{key}.safetensors"

@@ -1,0 +1,126 @@
+"""The training and validation loops. They fire the events of mmengine's own loops, with a run as one epoch."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import torch
+from mmengine import dist
+from mmengine.runner import BaseLoop
+
+from udctoolbox.core.console import note
+from udctoolbox.core.seeding import seeded
+from udctoolbox.data.cache import CachedPair
+from udctoolbox.data.pairs import read_pairs
+from udctoolbox.evaluation.protocols import Scorer
+from udctoolbox.evaluation.results import ScoredImage, mean_scores
+from udctoolbox.io.images import as_saved, to_tensor
+from udctoolbox.training.task import Batch, Sample
+
+if TYPE_CHECKING:
+    from udctoolbox.training.runner import Trainer
+
+_SHOWN_SAMPLES = 3
+
+
+class StepLoop(BaseLoop):
+    """Takes steps until the run is finished or interrupted, with validations and checkpoints between them."""
+
+    runner: "Trainer"
+    epoch, max_epochs = 0, 1
+    iter = 0  # as in mmengine: the index of the current step in its own events, and else the number of steps taken
+    stop_training = False  # a hook sets this to finish the run early
+
+    @property
+    def max_iters(self) -> int:
+        return self.runner.settings.steps
+
+    def run(self) -> None:
+        runner, settings, state = self.runner, self.runner.settings, self.runner.state
+        self.iter = state.step
+        runner.set_modes()
+        runner.call_hook("before_train")
+        runner.call_hook("before_train_epoch")
+        saved, validated, interrupted = time.monotonic(), int(runner.progress * settings.validations), False
+        while not (runner.finished or interrupted):
+            started = time.monotonic()
+            runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
+            losses = runner.step()
+            now = time.monotonic()
+            stop = runner.stop_requested.is_set() or state.step >= (settings.stop_after or math.inf)
+            # Clocks and signals differ between ranks, and all must take the same branches.
+            agreed = torch.tensor([now - started, now - saved, stop], dtype=torch.float64)
+            if runner.world_size > 1:
+                torch.distributed.all_reduce(agreed, torch.distributed.ReduceOp.MAX)
+            seconds, unsaved, interrupted = agreed.tolist()
+            state.seconds += seconds
+            runner.checkpoint_due = interrupted or unsaved >= 60 * settings.checkpoint_minutes
+            runner.call_hook("after_train_iter", batch_idx=self.iter, data_batch=None, outputs=losses)
+            self.iter = state.step
+            if (due := int(runner.progress * settings.validations)) > validated and not runner.finished:
+                validated = due
+                runner.val_loop.run()
+            if runner.checkpoint_due and not runner.finished:
+                runner.write_checkpoint()
+                saved = time.monotonic()
+        runner.call_hook("after_train_epoch")
+        if runner.finished:
+            runner.write_checkpoint()  # first, so that a failure in the last validation loses no training
+            runner.val_loop.run()
+        runner.call_hook("after_train")
+
+
+class ValidationLoop(BaseLoop):
+    """Scores whole validation frames. Ranks share them out, so that each is counted once."""
+
+    runner: "Trainer"
+
+    def __init__(self, runner: "Trainer", pairs: Sequence[CachedPair]) -> None:
+        super().__init__(runner, pairs[runner.rank :: runner.world_size])
+        self.names, self.scorer = [pair.name for pair in pairs], Scorer()
+        self.step: int | None = None
+        """The step of the latest validation, to which ``images`` and ``samples`` belong."""
+        self.images: list[ScoredImage] = []
+        self.samples: dict[str, Sample] = {}
+
+    def run(self) -> None:
+        runner, state = self.runner, self.runner.state
+        runner.share_buffers()
+        if not self.names or self.step == state.step:
+            return
+        runner.call_hook("before_val")
+        runner.call_hook("before_val_epoch")
+        self.step, self.images = state.step, self._score()
+        mean = mean_scores([image.scores for image in self.images])
+        state.validations = [row for row in state.validations if row["step"] < self.step] + [{"step": self.step} | mean]
+        runner.visualizer.add_scalars({f"val/{name}": value for name, value in mean.items()}, step=state.step)
+        message = f"Step {state.step}: validation PSNR {mean['psnr']:.2f} dB, SSIM {mean['ssim']:.4f}"
+        runner.logger.info(message)
+        note(message)
+        runner.call_hook("after_val_epoch", metrics=mean)
+        runner.call_hook("after_val")
+
+    def _score(self) -> list[ScoredImage]:
+        runner, images = self.runner, []
+        runner.task.eval()
+        pixels = read_pairs(cached.pair(runner.settings.data.peak) for cached in self.dataloader)
+        for index, (cached, (_, *halves)) in enumerate(zip(self.dataloader, pixels, strict=True)):
+            degraded, clean = (to_tensor(half, runner.device) for half in halves)
+            event = dict(batch_idx=index, data_batch=Batch(degraded[None], clean[None]))
+            runner.call_hook("before_val_iter", **event)
+            try:
+                with torch.no_grad(), seeded("validation", cached.name, device=runner.device):
+                    sample = runner.task.predict(runner.result_model, degraded, clean)
+            except FloatingPointError as error:
+                raise runner.diverged(str(error)) from error
+            sample = replace(sample, output=as_saved(sample.output, halves[1].dtype))  # as `evaluate` rounds it
+            scores = [self.scorer(image, sample.target) for image in (sample.output, sample.baseline)]
+            images.append(ScoredImage(cached.name, cached.fingerprint, *scores))
+            if index < _SHOWN_SAMPLES:
+                self.samples[cached.name] = sample.cpu()
+            runner.call_hook("after_val_iter", **event, outputs=[sample])
+        runner.set_modes()
+        by_name = {image.name: image for part in dist.all_gather_object(images) for image in part}
+        return [by_name[name] for name in self.names]
