@@ -32,9 +32,9 @@ def leaderboard(
     """Rank restorers beside the untouched input, and say which differences are more than chance."""
     from udctoolbox.evaluation.leaderboard.standings import SUFFIXES
 
-    sources = {Path(part).resolve() for entry in entries for part in (entry, entry.partition("=")[2])}
+    given = {Path(part).resolve() for entry in entries for part in (entry, entry.partition("=")[2])}
     for path in output or ():
-        if check_output(path, *SUFFIXES).resolve() in sources or path.resolve() in {s / "result.json" for s in sources}:
+        if check_output(path, *SUFFIXES).resolve() in given or path.resolve() in {p / "result.json" for p in given}:
             raise InputError(f"{path} is one of the entries. Write the leaderboard to another file.")
     standings = udctoolbox.leaderboard(
         entries,

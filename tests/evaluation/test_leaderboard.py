@@ -9,7 +9,7 @@ import pytest
 from scipy.io import savemat
 
 import udctoolbox
-from udctoolbox.evaluation import leaderboard as module
+from udctoolbox.evaluation.leaderboard import ranking
 from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW
 from udctoolbox.evaluation.leaderboard.statistics import interval, paired_p
 from udctoolbox.evaluation.protocols import Scorer
@@ -94,7 +94,7 @@ def test_only_what_changed_is_scored_again(data, model_file, monkeypatch):
     first = rank(entries, data)
     scored, many = [], Scorer.many
     monkeypatch.setattr(Scorer, "many", lambda self, images, *rest: scored.extend(images) or many(self, images, *rest))
-    monkeypatch.setattr(module, "measure", None)
+    monkeypatch.setattr(ranking, "measure", None)
     assert rank(entries, data).json() == first.json() and not scored
     shutil.copy2(data / "LQ/3.png", "good/3.png")
     assert rank(entries, data).boards[0].rows[0].mean["psnr"] < first.boards[0].rows[0].mean["psnr"]

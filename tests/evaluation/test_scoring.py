@@ -1,5 +1,6 @@
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -77,3 +78,32 @@ def test_outputs_must_be_complete_and_of_the_right_size(udctool, make_pairs):
     write_picture(outputs / "2.png", Picture(torch.zeros(20, 20, 3, dtype=torch.uint8).numpy()))
     code, _, error = udctool("evaluate", outputs, "--data", folder)
     assert code == 2 and "2.png is 20x20" in error
+
+
+def test_a_model_is_not_scored_on_planes_that_it_would_take_for_alpha(model_file):
+    for half in ("input", "GT"):
+        write_picture(f"raw/{half}/0.npy", Picture(np.full((16, 16, 4), 0.5, np.float32)))
+    with pytest.raises(udctoolbox.InputError, match=r"4 channels, but .* takes 3"):
+        udctoolbox.evaluate(model_file, "raw")
+
+
+def test_scoring_in_threads_changes_neither_the_model_nor_any_global_state(model_file, pairs, monkeypatch):
+    import matplotlib
+
+    monkeypatch.setattr("udctoolbox.inference.cost._SECONDS", 1e-6)
+    model, alone = udctoolbox.load(model_file).train(), udctoolbox.evaluate(model_file, pairs)
+
+    def state():
+        weights = [(tensor.data_ptr(), tensor.stride(), tensor.tolist()) for tensor in model.state_dict().values()]
+        modes = [part.training for part in model.modules()]
+        return weights, modes, torch.get_rng_state().tolist(), repr(matplotlib.rcParams)
+
+    def score(_):
+        standings = udctoolbox.leaderboard({"数字 $x^$": model}, pairs, lpips=False)
+        assert "数字 $x^$" in standings.html()
+        return udctoolbox.evaluate(model, pairs)["images"]
+
+    before = state()
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(score, range(2))) == [alone["images"]] * 2
+    assert state() == before

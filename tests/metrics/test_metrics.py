@@ -49,6 +49,20 @@ def test_lpips_has_finite_gradients_and_refuses_what_it_cannot_score(lpips_pair)
         lpips_pair[0](torch.rand(1, 4, 32, 32), torch.rand(1, 4, 32, 32))
 
 
+def test_lpips_alex_equals_the_package_and_leaves_the_random_state_alone():
+    import lpips
+
+    before = torch.get_rng_state()
+    ours = perceptual.LPIPSAlex(pretrained=False)
+    assert torch.equal(torch.get_rng_state(), before)
+    with warnings.catch_warnings(action="ignore"):
+        theirs = lpips.LPIPS(net="alex", pnet_rand=True, verbose=False)
+    weights = ours.features.state_dict()
+    theirs.net.load_state_dict({key: weights[key.partition(".")[2]] for key in theirs.net.state_dict()})
+    image, reference = near_pair(31, 70)
+    assert_close(ours(image, reference), theirs(image, reference, normalize=True).flatten(), rtol=1e-4, atol=0)
+
+
 @pytest.mark.slow
 def test_pretrained_lpips_finds_blur_worse_than_a_slight_gain():
     image = torch.rand(1, 3, 64, 64)

@@ -43,9 +43,9 @@ def protocol_for(encoding: str) -> str:
     return next(name for name, protocol in PROTOCOLS.items() if protocol.encoding == encoding)
 
 
-def metric_classes() -> dict[str, type[Metric]]:
-    """Every registered metric by the name of its score."""
-    return {METRICS.get(name).key or name.lower(): METRICS.get(name) for name in METRICS.names()}
+def metric_names() -> dict[str, str]:
+    """Every metric's registered name, by the name of its score."""
+    return {METRICS.get(name).key or name.lower(): name for name in METRICS.names()}
 
 
 class Scorer:
@@ -57,11 +57,8 @@ class Scorer:
             raise unknown("protocol", protocol, [*PROTOCOLS, *_ALIASES])
         self.protocol = PROTOCOLS[self.name]
         self.configs = dict(self.protocol.metrics)
-        names = {
-            spelling.lower(): name for name in METRICS.names() for spelling in (name, METRICS.get(name).key or name)
-        }
-        for given in extra:
-            name = names.get(given.lower(), given)
+        spellings = {spelling.lower(): name for key, name in metric_names().items() for spelling in (name, key)}
+        for name in (spellings.get(given.lower(), given) for given in extra):
             self.configs.setdefault(METRICS.get(name).key or name.lower(), dict(type=name))
         self._built: dict[str, Metric] = {}
 

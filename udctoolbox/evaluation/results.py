@@ -2,11 +2,11 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, TypedDict, Unpack
 
 from udctoolbox.core.files import PathLike, write_text
 from udctoolbox.data.pairs import dataset_fingerprint
@@ -14,7 +14,28 @@ from udctoolbox.errors import InputError
 from udctoolbox.evaluation.protocols import Scores
 
 FORMAT = 1
-Result = dict[str, Any]
+
+
+class Provenance(TypedDict, total=False):
+    """What a result may say about how its outputs were made."""
+
+    kind: str  # "restorer", the default, or "generator"
+    precision: str
+    self_ensemble: bool
+    training: dict[str, Any]
+
+
+class Result(Provenance):
+    """An entry's scores on a dataset. It is a plain ``dict``, with the keys of its JSON file."""
+
+    format: int
+    entry: str
+    protocol: str
+    dataset: dict[str, Any]
+    mean: Scores
+    input: Scores
+    images: list[dict[str, Any]]
+    seen_in_training: list[str]
 
 
 @dataclass(frozen=True)
@@ -25,19 +46,33 @@ class ScoredImage:
     fingerprint: str
     scores: Scores
     input: Scores
+    scene: str | None = field(default=None, kw_only=True)
+
+    def record(self) -> dict[str, Any]:
+        scene = {} if self.scene in (None, self.name) else {"scene": self.scene}
+        return {"name": self.name, **self.scores, "input": self.input, "fingerprint": self.fingerprint, **scene}
 
 
-def make_result(entry: str, protocol: str, dataset: dict[str, Any], images: Sequence[ScoredImage]) -> Result:
-    """Means are of per-image scores, never of pooled errors."""
-    prints = [image.fingerprint for image in images]
+def make_result(
+    entry: str,
+    protocol: str,
+    dataset: Mapping[str, Any],
+    images: Sequence[ScoredImage],
+    training_data: Collection[str] = (),
+    **provenance: Unpack[Provenance],
+) -> Result:
+    """Means are of per-image scores, never of pooled errors. ``training_data`` holds fingerprints of pairs."""
+    fingerprint = dataset_fingerprint(image.fingerprint for image in images)
     return {
         "format": FORMAT,
         "entry": entry,
         "protocol": protocol,
-        "dataset": {**dataset, "pairs": len(images), "fingerprint": dataset_fingerprint(prints)},
+        "dataset": {**dataset, "pairs": len(images), "fingerprint": fingerprint},
         "mean": mean_scores([image.scores for image in images]),
         "input": mean_scores([image.input for image in images]),
-        "images": [{"name": i.name, **i.scores, "input": i.input, "fingerprint": i.fingerprint} for i in images],
+        "images": [image.record() for image in images],
+        "seen_in_training": [image.name for image in images if image.fingerprint in training_data],
+        **provenance,
     }
 
 
@@ -53,17 +88,13 @@ def read_result(path: PathLike) -> Result:
         result: Result = json.loads(Path(path).read_bytes())
         if result["format"] > FORMAT:
             raise InputError(f"{path} has format {result['format']}, and this release reads up to {FORMAT}. Upgrade.")
-        names = list(result["mean"])
-        images = [
-            ScoredImage(_text(i["name"]), _text(i["fingerprint"]), _scores(i, names), _scores(i["input"], names))
-            for i in result["images"]
-        ]
+        images = [_checked(image, list(result["mean"])) for image in result["images"]]
         again = make_result(_text(result["entry"]), _text(result["protocol"]), result["dataset"], images)
         if again["dataset"] != result["dataset"]:
             raise InputError(f"{path} does not list the images of its dataset. Run `udctool evaluate` again.")
         if not images or any(image.scores["psnr"] is None for image in images):
             raise InputError(f"{path} holds no scores. Score the model with `udctool evaluate`.")
-        return result | {"mean": again["mean"], "input": again["input"]}
+        return {**result, "mean": again["mean"], "input": again["input"]}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except InputError:
@@ -78,10 +109,11 @@ def _text(value: object) -> str:
     return value
 
 
-def _scores(row: dict[str, Any], names: Sequence[str]) -> Scores:
-    if not all(row[name] is None or math.isfinite(row[name]) for name in names):
-        raise ValueError(row)
-    return {name: row[name] for name in names}
+def _checked(image: dict[str, Any], keys: Sequence[str]) -> ScoredImage:
+    after, before = ({key: scores[key] for key in keys} for scores in (image, image["input"]))
+    if not all(value is None or math.isfinite(value) for value in (*after.values(), *before.values())):
+        raise ValueError(image)
+    return ScoredImage(_text(image["name"]), _text(image["fingerprint"]), after, before)
 
 
 def write_result(result: Result, path: PathLike) -> None:

@@ -1,22 +1,19 @@
 """Scoring entries on a dataset."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from udctoolbox.core.caches import Memo, digest
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device, pick_device
-from udctoolbox.core.files import PathLike
+from udctoolbox.core.files import PathLike, cache_dir
 from udctoolbox.core.threads import read_ahead
-from udctoolbox.data.layouts import SCORING, PairSet, require_set
+from udctoolbox.data.layouts import SCORING, require_set
 from udctoolbox.data.pairs import Pair, fingerprint
 from udctoolbox.evaluation.entries import INPUT, Entry, open_entry
-from udctoolbox.evaluation.protocols import Scorer, Scores, protocol_for
+from udctoolbox.evaluation.protocols import Scorer, protocol_for
 from udctoolbox.evaluation.results import Result, ScoredImage, make_result
 from udctoolbox.evaluation.stamps import code_stamp, image_stamp
 from udctoolbox.inference.runtime import Runtime
@@ -25,7 +22,8 @@ from udctoolbox.io.images import to_tensor
 from udctoolbox.registry import METRICS
 from udctoolbox.zoo.loading import ModelLike
 
-_TOGETHER = 6  # outputs that are held at once, and share the work on their reference
+_TOGETHER = 6  # outputs that are held in memory at once, so that LPIPS passes their clean image through only once
+_Job = tuple[Entry, dict[str, Any]]  # an entry, and what is known of its scores on one pair
 
 
 def evaluate(
@@ -46,7 +44,7 @@ def evaluate(
     the test split is the default, then the validation split. A model's output is rounded to the clean image's depth,
     so it scores as its saved files would. ``metrics`` adds registered metrics.
     """
-    evaluator = Evaluator.open(data, protocol, metrics, split, display, device, Memo(Path(), enabled=False))
+    evaluator = Evaluator(data, protocol, metrics, split, display, device)
     runtime = Runtime(precision, self_ensemble)
     (result,) = evaluator.score([open_entry(entry, evaluator.pairs, evaluator.device, runtime)])
     if runtime.used:
@@ -57,35 +55,28 @@ def evaluate(
     return result
 
 
-@dataclass
 class Evaluator:
-    """A dataset under a protocol."""
+    """A dataset under a protocol. With ``cache``, scores are kept on disk for each entry, pair and metric."""
 
-    path: str
-    found: PairSet
-    pairs: list[Pair]
-    scorer: Scorer
-    device: torch.device
-    memo: Memo
-    on_output: Callable[[Entry, Pair, np.ndarray], object] = lambda entry, pair, pixels: None
-
-    @classmethod
-    def open(
-        cls,
+    def __init__(
+        self,
         data: PathLike,
         protocol: str | None,
         metrics: Sequence[str],
         split: str | None,
         display: str | None,
         device: Device,
-        memo: Memo,
-    ) -> "Evaluator":
-        found = require_set(data, [split] if split else SCORING, display)
-        scorer = Scorer(protocol or protocol_for(found.encoding()), metrics)
+        cache: bool = False,
+    ) -> None:
+        self.found = found = require_set(data, [split] if split else SCORING, display)
+        self.scorer = scorer = Scorer(protocol or protocol_for(found.encoding()), metrics)
         encoding = scorer.protocol.encoding
         if protocol is None and encoding != "unit":
             note(f"Taking {data} to hold {ENCODINGS[encoding].summary}: protocol {scorer.name}. --protocol overrides.")
-        return cls(str(data), found, found.pairs(encoding=encoding), scorer, pick_device(device), memo)
+        self.pairs = found.pairs(encoding=encoding)
+        self.dataset = {"path": str(data), "split": found.split, "display": found.display}
+        self.device, self.memo = pick_device(device), Memo(cache_dir("leaderboard"), cache)
+        self.on_output: Callable[[Entry, Pair, np.ndarray], object] = lambda entry, pair, pixels: None
 
     def key(self, entry: Entry, pair: Pair) -> object:
         """What an output's scores depend on, the metrics apart."""
@@ -94,67 +85,43 @@ class Evaluator:
         return entry.stamp(pair), image_stamp(pair.degraded), image_stamp(pair.clean), self.scorer.name
 
     def score(self, entries: Sequence[Entry]) -> list[Result]:
-        """A result for each entry. Pairs are read once for all, and not at all if the memo has their scores."""
-        everyone = [INPUT, *entries]
-        slots = {
-            key: digest(config, code_stamp(METRICS.get(config["type"]))) for key, config in self.scorer.configs.items()
-        }
-        records = {pair.name: [self.memo.get(self.key(entry, pair)) for entry in everyone] for pair in self.pairs}
+        """A result for each entry. Pairs are read once for all, and not at all if the cache has their scores."""
+        # A record files each score under a stamp of its metric, so that an edited metric finds none.
+        slots = {key: digest(cfg, code_stamp(METRICS.get(cfg["type"]))) for key, cfg in self.scorer.configs.items()}
+        jobs = {p.name: [(entry, self.memo.get(self.key(entry, p))) for entry in (INPUT, *entries)] for p in self.pairs}
 
-        def lacking(pair: Pair) -> list[tuple[Entry, dict[str, Any]]]:
-            known = zip(everyone, records[pair.name], strict=True)
-            return [(entry, record) for entry, record in known if not record.keys() >= set(slots.values())]
+        def unfinished(pair: Pair) -> list[_Job]:
+            return [job for job in jobs[pair.name] if not job[1].keys() >= set(slots.values())]
 
-        todo = [pair for pair in self.pairs if lacking(pair)]
+        todo = list(filter(unfinished, self.pairs))
         with progress_bar() as bar:
-            if len(slots) > len(self.scorer.protocol.metrics):  # further metrics may be slow, so refuse a file first
-                list(
-                    bar.track(
-                        read_ahead(lambda p: self._read(p, lacking(p))[0], todo), len(todo), description="Checking"
-                    )
-                )
-            reading = read_ahead(lambda pair: self._read(pair, lacking(pair)[:_TOGETHER]), todo)
+            if len(slots) > len(self.scorer.protocol.metrics):  # further metrics may be slow, so find bad files first
+                checked = read_ahead(lambda pair: _read(pair, unfinished(pair))[0], todo)
+                list(bar.track(checked, len(todo), description="Checking"))
+            reading = read_ahead(lambda pair: _read(pair, unfinished(pair)[:_TOGETHER]), todo)
             for pair, degraded, clean, stored in bar.track(reading, len(todo), description="Scoring"):
                 pair_print = fingerprint(degraded, clean)
-                while jobs := lacking(pair)[:_TOGETHER]:
-                    outputs = [
-                        stored.pop(id(e)) if id(e) in stored else e.output(pair, degraded, clean) for e, _ in jobs
-                    ]
-                    keys = [key for key, slot in slots.items() if any(slot not in record for _, record in jobs)]
-                    images = [to_tensor(pixels, self.device) for pixels in outputs]
-                    scores = self.scorer.many(images, to_tensor(clean, self.device), keys)
-                    for (entry, record), pixels, row in zip(jobs, outputs, scores, strict=True):
+                while batch := unfinished(pair)[:_TOGETHER]:
+                    outputs = [stored.pop(e) if e in stored else e.output(pair, degraded, clean) for e, _ in batch]
+                    keys = [key for key, slot in slots.items() if any(slot not in record for _, record in batch)]
+                    *images, reference = (to_tensor(pixels, self.device) for pixels in (*outputs, clean))
+                    scores = self.scorer.many(images, reference, keys)
+                    for (entry, record), pixels, row in zip(batch, outputs, scores, strict=True):
                         record.update({slots[key]: value for key, value in row.items()}, fingerprint=pair_print)
                         self.memo.put(self.key(entry, pair), record)
                         self.on_output(entry, pair, pixels)
 
-        def scores_of(record: dict[str, Any]) -> Scores:
-            return {key: record[slot] for key, slot in slots.items()}
+        def scored(name: str, index: int) -> ScoredImage:
+            after, before = ({key: jobs[name][at][1][slot] for key, slot in slots.items()} for at in (index, 0))
+            return ScoredImage(name, jobs[name][0][1]["fingerprint"], after, before, scene=self.found.scene(name))
 
         return [
-            self._result(
-                entry,
-                [
-                    ScoredImage(name, known[0]["fingerprint"], scores_of(known[index]), scores_of(known[0]))
-                    for name, known in records.items()
-                ],
-            )
-            for index, entry in enumerate(entries, 1)
+            make_result(e.name, self.scorer.name, self.dataset, [scored(name, at) for name in jobs], e.training_data)
+            for at, e in enumerate(entries, 1)
         ]
 
-    def _read(
-        self, pair: Pair, jobs: Sequence[tuple[Entry, object]]
-    ) -> tuple[Pair, np.ndarray, np.ndarray, dict[int, np.ndarray]]:
-        """A pair's pixels, and the outputs that need only be decoded, by their entry's ``id``."""
-        degraded, clean = pair.pixels()
-        stored = {id(entry): entry.output(pair, degraded, clean) for entry, _ in jobs if entry.stored}
-        return pair, degraded, clean, stored
 
-    def _result(self, entry: Entry, images: list[ScoredImage]) -> Result:
-        dataset = {"path": self.path, "split": self.found.split, "display": self.found.display}
-        result, seen = make_result(entry.name, self.scorer.name, dataset, images), set(entry.training_data)
-        result["seen_in_training"] = [image.name for image in images if image.fingerprint in seen]
-        for image in result["images"]:
-            if (scene := self.found.scene(image["name"])) != image["name"]:
-                image["scene"] = scene
-        return result
+def _read(pair: Pair, jobs: Sequence[_Job]) -> tuple[Pair, np.ndarray, np.ndarray, dict[Entry, np.ndarray]]:
+    """A pair with its pixels, and the outputs that need only be read."""
+    degraded, clean = pair.pixels()
+    return pair, degraded, clean, {entry: entry.output(pair, degraded, clean) for entry, _ in jobs if not entry.model}

@@ -38,9 +38,8 @@ class CIEDE2000(Metric):
         """(N, 3, pixels) as (3, N, pixels)."""
         light = convert(rgb.float().contiguous().clamp(0, 1), self.space, "linear")
         xyz = (light.new_tensor(_TO_XYZ) / light.new_tensor(_D65)[:, None]) @ light
-        x, y, z = torch.where(xyz > 0.008856, (xyz.clamp(min=0.008856).log() / 3).exp(), 7.787 * xyz + 16 / 116).unbind(
-            1
-        )
+        roots = (xyz.clamp(min=0.008856).log() / 3).exp()
+        x, y, z = torch.where(xyz > 0.008856, roots, 7.787 * xyz + 16 / 116).unbind(1)
         return torch.stack([116 * y - 16, 500 * (x - y), 200 * (y - z)])
 
 

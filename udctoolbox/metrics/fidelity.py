@@ -68,7 +68,7 @@ class SSIM(Metric):
 
 def _blur(maps: Tensor) -> Tensor:
     """The window's means, where it lies wholly inside."""
-    if maps.is_cpu and not maps.requires_grad:  # OpenCV is faster; where the stacked maps meet is cut off
+    if maps.is_cpu and not maps.requires_grad:  # OpenCV is faster. It filters the maps as one tall image
         blurred = cv2.sepFilter2D(maps.flatten(0, 2).numpy(), -1, _WINDOW, _WINDOW)
         return torch.from_numpy(blurred).view_as(maps)[..., _RADIUS:-_RADIUS, _RADIUS:-_RADIUS]
     window, groups = maps.new_tensor(_WINDOW), maps.shape[1]

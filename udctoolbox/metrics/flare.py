@@ -11,10 +11,10 @@ from udctoolbox.registry import METRICS
 
 @METRICS.register_module()
 class Flare(Metric):
-    """PSNR in dB around saturated sources, scored as ``flare_psnr``; an image without one has no score.
+    """PSNR in dB around saturated lamps, scored as ``flare_psnr``; an image without one has no score.
 
-    A source is a pixel of the reference with a channel at or above ``threshold``. The error is taken within
-    ``radius_px`` of any source, but not on the sources, where clipping hides it.
+    A lamp is a pixel of the reference with a channel at or above ``threshold``. The error is taken within
+    ``radius_px`` of any lamp, but not on the lamps, where clipping hides it.
     """
 
     key = "flare_psnr"

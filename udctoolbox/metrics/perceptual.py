@@ -1,13 +1,12 @@
-"""LPIPS (Zhang et al., CVPR 2018), and the pretrained VGG-16 under it."""
+"""LPIPS (Zhang et al., CVPR 2018), and the pretrained networks under it."""
 
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import distribution
 from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
-from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from udctoolbox.errors import InputError
@@ -19,7 +18,7 @@ VGG_TAPS = {"relu1_2": 3, "relu2_2": 8, "relu3_3": 15, "relu4_3": 22, "relu5_3":
 """Indices into ``vgg16_features()``."""
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _BAND_PIXELS = {"cpu": 1 << 16, "cuda": 1 << 22}
-_LAG = 96  # rows that go in before the last layer gives one out
+_LAG = 96  # rows that VGG-16 needs before its last tap has a row of its own
 
 
 def vgg16_features(*, pretrained: bool = True) -> nn.Sequential:
@@ -32,16 +31,16 @@ def vgg16_features(*, pretrained: bool = True) -> nn.Sequential:
 
     with torch.device("meta"):  # nine tenths of the network's weights are its classifier's
         features: nn.Sequential = timm.create_model("vgg16").features  # type: ignore[assignment]
-    shapes = {name: weight.shape for name, weight in features.state_dict().items()}
-    if pretrained:
-        with safe_open(_vgg_file(), "pt") as file:
-            weights = {name: file.get_tensor(f"features.{name}") for name in shapes}
-    else:
-        rng = torch.Generator().manual_seed(0)
-        weights = {name: torch.zeros(shape) for name, shape in shapes.items()}
-        for weight in weights.values():
-            if weight.ndim > 1:
-                nn.init.kaiming_normal_(weight, generator=rng)
+    return _filled(features, load_file(_vgg_file()) if pretrained else None)
+
+
+def _filled(features: nn.Sequential, checkpoint: Mapping[str, Tensor] | None) -> nn.Sequential:
+    """Layers that were built on the meta device, with a checkpoint's ``features.*`` or else with seeded weights."""
+    rng, weights = torch.Generator().manual_seed(0), {}
+    for name, blank in features.state_dict().items():
+        weights[name] = checkpoint[f"features.{name}"] if checkpoint else torch.zeros(blank.shape)
+        if not checkpoint and blank.ndim > 1:
+            nn.init.kaiming_normal_(weights[name], generator=rng)
     features.load_state_dict(weights, assign=True)
     return features.requires_grad_(False).eval()
 
@@ -64,14 +63,6 @@ def imagenet_normalise(image: Tensor) -> Tensor:
     return (image - mean) / deviation
 
 
-def _check(image: Tensor, smallest: int) -> None:
-    channels, height, width = image.shape[-3:]
-    if channels != 3 or min(height, width) < smallest:
-        raise InputError(
-            f"LPIPS needs RGB images of at least {smallest} px a side, not {width}x{height} with {channels} channels."
-        )
-
-
 @METRICS.register_module()
 class LPIPS(Metric):
     """Learned perceptual distance on VGG-16, scored as ``lpips_vgg``; lower is better.
@@ -83,28 +74,34 @@ class LPIPS(Metric):
     higher_is_better = False
     key = "lpips_vgg"
     example = dict(pretrained=False)
+    backbone, taps, smallest_px = "vgg", tuple(VGG_TAPS.values()), 16
 
     def __init__(self, *, pretrained: bool = True) -> None:
         super().__init__()
-        self.features = vgg16_features(pretrained=pretrained)[:-1].to(memory_format=torch.channels_last)
-        path = str(distribution("lpips").locate_file("lpips/weights/v0.1/vgg.pth"))
+        self.features = self._features(pretrained)[:-1].to(memory_format=torch.channels_last)
+        path = str(distribution("lpips").locate_file(f"lpips/weights/v0.1/{self.backbone}.pth"))
         weights = torch.load(path, map_location="cpu", weights_only=True)
-        for number, tap in enumerate(VGG_TAPS.values()):
+        for number, tap in enumerate(self.taps):
             self.register_buffer(f"channel_weights{tap}", weights[f"lin{number}.model.1.weight"].flatten())
 
     def forward(self, image: Tensor, reference: Tensor) -> Tensor:
         """``reference`` may be one image for the whole batch."""
-        _check(image, 16)
-        sums = {tap: image.new_zeros(len(image), dtype=torch.float32) for tap in VGG_TAPS.values()}
+        _, channels, height, width = image.shape
+        if channels != 3 or min(height, width) < self.smallest_px:
+            given = f"{width}x{height} with {channels} channels"
+            raise InputError(f"LPIPS needs RGB images of at least {self.smallest_px} px a side, not {given}.")
+        sums, counts = dict.fromkeys(self.taps, image.new_zeros((), dtype=torch.float32)), dict.fromkeys(self.taps, 0)
         for (tap, ours), (_, theirs) in zip(self._taps(image), self._taps(reference), strict=True):
             distance = (_unit(ours) - _unit(theirs)).square().sum((1, 2))
             sums[tap] = sums[tap] + (distance * self.get_buffer(f"channel_weights{tap}")).sum(1)
-        height, width = image.shape[-2:]
-        means = [total / ((height >> level) * (width >> level)) for level, total in enumerate(sums.values())]
-        return torch.stack(means).sum(0)
+            counts[tap] += ours[0, 0].numel()
+        return torch.stack([sums[tap] / counts[tap] for tap in self.taps]).sum(0)
 
     def against(self, images: Sequence[Tensor], reference: Tensor) -> Tensor:
         return self(torch.stack(list(images)), reference[None])
+
+    def _features(self, pretrained: bool) -> nn.Sequential:
+        return vgg16_features(pretrained=pretrained)
 
     def _taps(self, image: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Each tap's features, band by band. A layer keeps the rows that its next band needs, so none is redone."""
@@ -126,7 +123,7 @@ class LPIPS(Metric):
                     band = band if first or not kept[index].numel() else torch.cat([kept[index], band], 2)
                     kept[index] = band[:, :, band.shape[2] // 2 * 2 :].clone()
                     band = layer(band)
-                if index in VGG_TAPS.values():
+                if index in self.taps:
                     yield index, band
 
 
@@ -137,23 +134,25 @@ def _unit(features: Tensor) -> Tensor:
 
 
 @METRICS.register_module()
-class LPIPSAlex(Metric):
+class LPIPSAlex(LPIPS):
     """Learned perceptual distance on AlexNet, as in published UDC tables, scored as ``lpips_alex``; lower is better."""
 
-    higher_is_better = False
     key = "lpips_alex"
-    example = dict(pretrained=False)
+    backbone, taps, smallest_px = "alex", (1, 4, 7, 9, 11), 31
 
-    def __init__(self, *, pretrained: bool = True) -> None:
-        super().__init__()
-        import lpips
+    def _features(self, pretrained: bool) -> nn.Sequential:
+        from torchvision.models import AlexNet, AlexNet_Weights
 
+        with torch.device("meta"):
+            features = AlexNet().features
         try:
-            with torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore", category=UserWarning):
-                self.network = lpips.LPIPS(net="alex", pnet_rand=not pretrained, verbose=False).requires_grad_(False)
+            return _filled(features, AlexNet_Weights.DEFAULT.get_state_dict(check_hash=True) if pretrained else None)
         except OSError as error:
             raise InputError(f"Cannot download torchvision's AlexNet: {error}. The metric LPIPS uses VGG.") from error
 
-    def forward(self, image: Tensor, reference: Tensor) -> Tensor:
-        _check(image, 31)
-        return self.network.eval()(image, reference, normalize=True).flatten()
+    def _taps(self, image: Tensor) -> Iterator[tuple[int, Tensor]]:
+        maps = imagenet_normalise(image)
+        for index, layer in enumerate(self.features):
+            maps = layer(maps)
+            if index in self.taps:
+                yield index, maps

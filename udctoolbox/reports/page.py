@@ -36,13 +36,14 @@ def viewable(image: Tensor, space: str) -> Tensor:
     return convert(image.clamp(0, 1), space, "srgb")
 
 
-def data_uri(image: Tensor, suffix: str = ".png") -> str:
-    """An RGB image (3, H, W) as the ``src`` of an ``img``."""
-    return _uri(encode(to_pixels(image), suffix), suffix[1:])
-
-
-def _uri(content: bytes, kind: str) -> str:
+def data_uri(content: bytes, kind: str) -> str:
+    """A PNG or JPEG file's bytes as the ``src`` of an ``img``."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def figure_uri(figure: "Figure", dpi: int = 100) -> str:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=dpi)
+    return data_uri(buffer.getvalue(), "png")
 
 
 def shrink(image: Tensor, longest: int) -> Tensor:
@@ -90,17 +91,13 @@ class Report:
         self.blocks.append({"kind": "table", "header": header, "rows": list(rows)})
 
     def figure(self, figure: "Figure", description: str) -> None:
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="png", dpi=100)
-        self.blocks.append({"kind": "figure", "source": _uri(buffer.getvalue(), "png"), "text": description})
+        self.blocks.append({"kind": "figure", "uri": figure_uri(figure), "text": description})
 
     def images(self, images: Mapping[str, Tensor], space: str = "srgb", *, detail: bool = True) -> None:
         """Captioned images (C, H, W) side by side. Large ones are shrunk, with their centres enlarged below."""
         large = max(max(image.shape[-2:]) for image in images.values()) > _OVERVIEW_PX
-        overview = [
-            (caption, data_uri(viewable(shrink(image, _OVERVIEW_PX), space), ".jpeg" if large else ".png"))
-            for caption, image in images.items()
-        ]
+        kind, small = "jpeg" if large else "png", (viewable(shrink(i, _OVERVIEW_PX), space) for i in images.values())
+        overview = list(zip(images, (data_uri(encode(to_pixels(i), f".{kind}"), kind) for i in small), strict=True))
         self.blocks.append({"kind": "images", "images": overview, "pixelated": not large})
         if large and detail:
             self.images({f"{caption}, centre": centre(image, _DETAIL_PX) for caption, image in images.items()}, space)

@@ -1,14 +1,15 @@
 """Ranking results. A board holds those of one protocol on one set of images, and no others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from typing import Any
 
 from udctoolbox.errors import unknown
 from udctoolbox.evaluation.leaderboard.statistics import LEVEL, by_scene, interval, paired_p
-from udctoolbox.evaluation.protocols import Scores, metric_classes
+from udctoolbox.evaluation.protocols import Scores, metric_names
 from udctoolbox.evaluation.results import Result
+from udctoolbox.registry import METRICS
 
 INPUT_NAME = "input (untouched)"
 DIFFERENT, TIED, TOO_FEW = "different", "cannot be told apart", "too few images to say"
@@ -16,7 +17,7 @@ DIFFERENT, TIED, TOO_FEW = "different", "cannot be told apart", "too few images 
 
 @dataclass
 class Row:
-    """One entry."""
+    """One entry's scores and place."""
 
     name: str
     mean: Scores
@@ -59,20 +60,20 @@ class Board:
         return sorted(scored, key=lambda image: image[self.ranked_by], reverse=not self.higher_is_better)[:count]
 
 
-def make_boards(results: Sequence[Result], ranked_by: str = "psnr") -> list[Board]:
-    """A board for each protocol and dataset fingerprint among the results, in their order."""
+def make_boards(results: Sequence[Result], costs: Mapping[str, Any], ranked_by: str) -> list[Board]:
+    """A board for each protocol and dataset fingerprint among the results, in their order. Costs are by entry."""
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         groups.setdefault((result["protocol"], result["dataset"]["fingerprint"]), []).append(result)
-    return [_board(group, ranked_by) for group in groups.values()]
+    return [_board(group, costs, ranked_by) for group in groups.values()]
 
 
-def _board(results: Sequence[Result], ranked_by: str) -> Board:
+def _board(results: Sequence[Result], costs: Mapping[str, Any], ranked_by: str) -> Board:
     metrics = list(dict.fromkeys(metric for result in results for metric in result["mean"]))
-    if ranked_by not in metrics or ranked_by not in metric_classes():
+    if ranked_by not in metrics or ranked_by not in metric_names():
         raise unknown("score to rank by", ranked_by, metrics)
-    higher = metric_classes()[ranked_by].higher_is_better
-    rows = [_row(result) for result in results] + [_input_row(results)]
+    higher = METRICS.get(metric_names()[ranked_by]).higher_is_better
+    rows = [_row(result, costs.get(result["entry"])) for result in results] + [_input_row(results)]
     scenes = {image["fingerprint"]: image["fingerprint"] for image in results[0]["images"]}
     for result in reversed(results):
         scenes |= {image["fingerprint"]: str(image["scene"]) for image in result["images"] if "scene" in image}
@@ -97,12 +98,11 @@ def _board(results: Sequence[Result], ranked_by: str) -> Board:
     return Board(results[0]["protocol"], results[0]["dataset"], metrics, ranked_by, higher, count, rows, comparisons)
 
 
-def _row(result: Result) -> Row:
+def _row(result: Result, cost: dict[str, Any] | None) -> Row:
     images = [{key: value for key, value in image.items() if key != "input"} for image in result["images"]]
-    row = Row(result["entry"], result["mean"], images, result.get("cost"))
-    if seen := result.get("seen_in_training"):
-        row.unranked = f"trained on {len(seen)} of these {len(images)} pairs"
-    return row
+    seen = len(result.get("seen_in_training") or ())
+    unranked = f"trained on {seen} of these {len(images)} pairs" if seen else None
+    return Row(result["entry"], result["mean"], images, cost, unranked=unranked)
 
 
 def _input_row(results: Sequence[Result]) -> Row:

@@ -1,9 +1,6 @@
 """The leaderboard as one HTML file."""
 
-import base64
-import io
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -17,7 +14,7 @@ from udctoolbox.evaluation.leaderboard.tables import COSTS, Cell, Table, board_t
 from udctoolbox.evaluation.results import format_score
 from udctoolbox.evaluation.scoring import Evaluator
 from udctoolbox.io.images import encode, to_pixels, to_tensor
-from udctoolbox.reports.page import new_figure, render, shrink
+from udctoolbox.reports.page import data_uri, figure_uri, new_figure, render, shrink
 
 _WORST, _MOST_SHOWN, _LONGEST_PX = 3, 8, 2048
 _KEPT_PAIRS = 32
@@ -39,14 +36,11 @@ class Previews:
         self.evaluator.memo.write(("preview", self.evaluator.key(entry, pair)), jpeg)
         return jpeg
 
-    def sources(self, pair: Pair, entries: Sequence[Entry]) -> list[str]:
-        halves: Callable[[], tuple[np.ndarray, np.ndarray]] = cache(pair.pixels)
-        pictures = (
-            self.evaluator.memo.read(("preview", self.evaluator.key(entry, pair)))
-            or self._keep(entry, pair, entry.output(pair, *halves()))
-            for entry in entries
-        )
-        return [_uri(picture, "jpeg") for picture in pictures]
+    def uris(self, pair: Pair, entries: Sequence[Entry]) -> list[str]:
+        halves = cache(pair.pixels)
+        kept = (self.evaluator.memo.read(("preview", self.evaluator.key(entry, pair))) for entry in entries)
+        jpegs = (jpeg or self._keep(e, pair, e.output(pair, *halves())) for e, jpeg in zip(entries, kept, strict=True))
+        return [data_uri(jpeg, "jpeg") for jpeg in jpegs]
 
 
 def page(boards: Sequence[Board], quoted: Sequence[Quoted], previews: Previews | None) -> str:
@@ -63,10 +57,6 @@ def page(boards: Sequence[Board], quoted: Sequence[Quoted], previews: Previews |
     ]
     quotes = quoted_table(quoted) if quoted else None
     return render("leaderboard.html", title="Leaderboard", boards=sections, quoted=quotes)
-
-
-def _uri(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _worst_table(board: Board) -> Table:
@@ -87,42 +77,36 @@ def _viewer(board: Board, previews: Previews) -> dict[str, Any]:
     pairs, images = {pair.name: pair for pair in previews.evaluator.pairs}, []
     for name in names[:_WORST] or list(pairs)[:1]:
         scores = [next(image for image in row.images if image["name"] == name)[board.ranked_by] for row in rows]
-        sources = previews.sources(pairs[name], [*(previews.entries[row.name] for row in rows), _CLEAN])
+        uris = previews.uris(pairs[name], [*(previews.entries[row.name] for row in rows), _CLEAN])
         captions = [f"{format_score(board.ranked_by, score)} {label(board.ranked_by)}" for score in scores]
-        images.append({"name": name, "sources": sources, "scores": [*captions, ""]})
+        images.append({"name": name, "uris": uris, "scores": [*captions, ""]})
     return {"entries": [*(row.name for row in rows), _CLEAN.name], "images": images}
 
 
-def _plot(board: Board) -> str | None:
+def _plot(board: Board) -> dict[str, Any] | None:
     """Quality against each cost. An entry that is no model has no cost, and is a line."""
     rows = [row for row in board.rows if row.rank]
     if not any(row.cost for row in rows):
         return None
-    from matplotlib import rc_context
+    from matplotlib.colors import to_hex
     from matplotlib.ticker import LogLocator, NullFormatter
 
-    metric, svg = board.ranked_by, io.BytesIO()
-    style = {"svg.fonttype": "none", "text.parse_math": False, "svg.hashsalt": "udctoolbox", "font.size": 10}
-    with rc_context(style), warnings.catch_warnings(action="ignore"):  # type: ignore[arg-type]
-        figure, axes = new_figure(len(COSTS), height=3.6 + 0.1 * len(rows))
-        for plot, (key, (title, unit)) in zip(axes, COSTS.items(), strict=True):
-            handles = []
-            for index, row in enumerate(rows):
-                mean, colour = row.mean[metric], f"C{index % 10}"
-                if not (row.cost and row.cost[key]):
-                    handles.append(plot.axhline(mean, color=colour, linestyle="--", linewidth=1))
-                    continue
-                point = row.cost[key] / unit, mean
-                handles += plot.plot(*point, "o", color=colour)
-                plot.vlines(point[0], *(row.intervals[metric] or (mean, mean)), color=colour, alpha=0.5)
-                plot.annotate(str(row.rank), point, xytext=(5, 4), textcoords="offset points")
-            plot.set(xlabel=title, xscale="log")
-            plot.margins(0.15)
-            plot.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
-            plot.xaxis.set_major_formatter("{x:g}")
-            plot.grid(alpha=0.3)
-        axes[0].set_ylabel(label(metric))
-        names = [f"{row.rank}  {''.join(c if c.isprintable() else ' ' for c in row.name[-50:])}" for row in rows]
-        figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False)
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-    return _uri(svg.getvalue(), "svg+xml")
+    metric, (figure, axes) = board.ranked_by, new_figure(len(COSTS), height=3.6)
+    colours = [to_hex(f"C{index}") for index in range(len(rows))]
+    for plot, (key, (title, unit)) in zip(axes, COSTS.items(), strict=True):
+        for row, colour in zip(rows, colours, strict=True):
+            mean = row.mean[metric]
+            if row.cost and (cost := row.cost[key] / unit):
+                plot.plot(cost, mean, "o", color=colour)
+                plot.vlines(cost, *(row.intervals[metric] or (mean, mean)), color=colour, alpha=0.5)
+                plot.annotate(str(row.rank), (cost, mean), xytext=(5, 4), textcoords="offset points")
+            else:
+                plot.axhline(mean, color=colour, linestyle="--", linewidth=1)
+        plot.set(xlabel=title, xscale="log", xmargin=0.15, ymargin=0.15)
+        plot.xaxis.set(
+            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter()
+        )
+        plot.grid(alpha=0.3)
+    axes[0].set_ylabel(label(metric))
+    # The legend is HTML, because matplotlib's font lacks most scripts and it reads "$" as mathematics.
+    return {"uri": figure_uri(figure, dpi=200), "legend": list(zip(rows, colours, strict=True))}

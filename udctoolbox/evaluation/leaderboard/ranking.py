@@ -1,20 +1,19 @@
 """Scoring, costing and ranking several entries."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from udctoolbox.core.caches import Memo
 from udctoolbox.core.component import Model
 from udctoolbox.core.console import note
 from udctoolbox.core.devices import Device, device_name
-from udctoolbox.core.files import PathLike, cache_dir
+from udctoolbox.core.files import PathLike
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.evaluation.entries import Entry, open_entry
+from udctoolbox.evaluation.entries import Entry, entry_name, open_entry
 from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, make_boards
 from udctoolbox.evaluation.leaderboard.page import Previews
 from udctoolbox.evaluation.leaderboard.published import PUBLISHED
@@ -54,30 +53,25 @@ def leaderboard(
     named = list(entries.items()) if isinstance(entries, Mapping) else [_split_name(entry) for entry in entries]
     if not named:
         raise InputError("A leaderboard needs at least one entry.")
-    saved = {index: _saved(entry, data) for index, (_, entry) in enumerate(named)}
-    names = _distinct([name or _own_name(entry, saved[index]) for index, (name, entry) in enumerate(named)])
-    results = [result | {"entry": names[index], "cost": None} for index, result in saved.items() if result]
-    previews = None
+    saved = [_saved(entry, data) for _, entry in named]
+    names = _distinct([name or (r["entry"] if r else entry_name(e)) for (name, e), r in zip(named, saved, strict=True)])
+    results: list[Result] = [{**result, "entry": name} for name, result in zip(names, saved, strict=True) if result]
+    previews, costs = None, {}
 
-    if fresh := [index for index, result in saved.items() if result is None]:
+    if fresh := {name: entry for name, (_, entry), result in zip(names, named, saved, strict=True) if not result}:
         if data is None:
-            raise InputError(f"{names[fresh[0]]} is not a saved result, so it must be scored. Give pairs with --data.")
-        evaluator = Evaluator.open(
-            data, protocol, metrics, split, display, device, Memo(cache_dir("leaderboard"), cache)
-        )
-        opened = [
-            replace(open_entry(named[index][1], evaluator.pairs, evaluator.device), name=names[index])
-            for index in fresh
-        ]
+            raise InputError(f"{next(iter(fresh))} is not a saved result. To score it, give pairs with --data.")
+        evaluator = Evaluator(data, protocol, metrics, split, display, device, cache)
+        opened = [replace(open_entry(entry, evaluator.pairs, device), name=name) for name, entry in fresh.items()]
         if lpips and _suits_lpips(evaluator):
             evaluator.scorer = Scorer(evaluator.scorer.name, ["LPIPS", *metrics])
         if rank_by not in evaluator.scorer.configs:
             raise unknown("score to rank by", rank_by, evaluator.scorer.configs)
         previews = Previews(evaluator, opened)
-        scored = evaluator.score(opened)
-        results[:0] = [result | {"cost": _cost(entry, evaluator)} for entry, result in zip(opened, scored, strict=True)]
+        results[:0] = evaluator.score(opened)
+        costs = {entry.name: _cost(entry, evaluator) for entry in opened}
 
-    boards = make_boards(results, rank_by)
+    boards = make_boards(results, costs, rank_by)
     if len(boards) > 1:
         note(f"The entries differ in protocol or data, so they are ranked apart, on {len(boards)} boards.")
     return Standings(boards, [row for name in dict.fromkeys(published) for row in PUBLISHED[name]], previews)
@@ -103,19 +97,12 @@ def _saved(entry: ModelLike, data: PathLike | None) -> Result | None:
     return result
 
 
-def _own_name(entry: ModelLike, saved: Result | None) -> str:
-    return saved["entry"] if saved else type(entry).__name__ if isinstance(entry, Model) else str(entry)
-
-
 def _distinct(names: Sequence[str]) -> list[str]:
-    taken, counts = {INPUT_NAME: None}, Counter[str]()
+    """The names, with " (2)", " (3)" and so on after those that are taken."""
+    taken = [INPUT_NAME]
     for name in names:
-        candidate = name
-        while candidate in taken:
-            counts[name] += 1
-            candidate = f"{name} ({counts[name] + 1})"
-        taken[candidate] = None
-    return list(taken)[1:]
+        taken.append(next(new for new in chain([name], (f"{name} ({n})" for n in count(2))) if new not in taken))
+    return taken[1:]
 
 
 def _suits_lpips(evaluator: Evaluator) -> bool:
@@ -127,13 +114,8 @@ def _cost(entry: Entry, evaluator: Evaluator) -> dict[str, Any] | None:
     """Latency is timed at the size that MACs are counted at: a full frame would take a CPU thirty times as long."""
     if entry.model is None:
         return None
-    key = (
-        "cost",
-        entry.stamp(evaluator.pairs[0]),
-        device_name(evaluator.device),
-        torch.get_num_threads(),
-        torch.__version__,
-    )
+    machine = device_name(evaluator.device), torch.get_num_threads(), torch.__version__
+    key = "cost", entry.stamp(evaluator.pairs[0]), machine
     if not (cost := evaluator.memo.get(key)):
         cost = asdict(measure(entry.model, entry.model.frame_size or (MACS_SIZE, MACS_SIZE), evaluator.device))
         evaluator.memo.put(key, cost := cost | {"size": list(cost["size"])})

@@ -69,8 +69,8 @@ class Standings:
                 records.append(record | {"note": remark(board, row)})
         for quoted in self.quoted:
             record = {"board": "quoted", "data": quoted.dataset, "entry": quoted.method}
-            source = f"quoted from {quoted.source}; split: {quoted.split}"
-            records.append(record | {"psnr": quoted.psnr, "ssim": quoted.ssim, "note": source})
+            citation = f"quoted from {quoted.source}; split: {quoted.split}"
+            records.append(record | {"psnr": quoted.psnr, "ssim": quoted.ssim, "note": citation})
         columns = list(dict.fromkeys(key for record in records for key in record))
         text = io.StringIO()
         lines: list[Sequence[object]] = [columns, *([record.get(key) for key in columns] for record in records)]

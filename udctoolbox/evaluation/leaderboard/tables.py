@@ -70,7 +70,7 @@ def _cost(cost: dict[str, Any] | None, key: str) -> Cell:
 
 
 def remark(board: Board, row: Row) -> str:
-    """Why a row has no rank, or the rows that the tests do not part it from."""
+    """Why a row has no rank, or the ranks from which it does not differ significantly."""
     if row.unranked:
         return f"unranked: {row.unranked}"
     tests = [test for test in board.comparisons if row.name in (test.first, test.second)]
