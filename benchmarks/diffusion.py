@@ -5,6 +5,9 @@ python benchmarks/diffusion.py MODEL [--photos FOLDER] [--pairs DATA [--camera F
 
 import argparse
 
+import tuned  # noqa: F401
+
+# isort: split
 import torch
 
 import udctoolbox

@@ -11,6 +11,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import tuned  # noqa: F401
+
+# isort: split
 import udctoolbox
 from udctoolbox.config import load_config
 from udctoolbox.errors import DivergedError

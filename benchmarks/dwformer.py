@@ -14,6 +14,9 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import tuned  # noqa: F401
+
+# isort: split
 import torch
 from timing import race
 from torch import Tensor, nn

@@ -3,6 +3,9 @@
 import time
 from collections.abc import Callable
 
+import tuned  # noqa: F401
+
+# isort: split
 import numpy as np
 import torch
 from skimage.color import deltaE_ciede2000, rgb2lab

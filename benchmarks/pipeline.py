@@ -10,6 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import tuned  # noqa: F401
+
+# isort: split
 import torch
 from timing import race
 

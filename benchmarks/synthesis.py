@@ -7,6 +7,9 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import tuned  # noqa: F401
+
+# isort: split
 import numpy as np
 from PIL import Image
 from scipy.signal import fftconvolve
@@ -14,7 +17,8 @@ from timing import race
 
 import udctoolbox
 from udctoolbox.data.scenes import dead_leaves
-from udctoolbox.io.images import Picture, to_pixels, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import to_pixels, write_frame
 
 
 def script(photos: Path, psf: np.ndarray) -> None:
@@ -43,7 +47,7 @@ def main() -> None:
     with TemporaryDirectory() as folder:
         photos = Path(folder)
         for index in range(count):
-            write_picture(photos / f"{index}.png", Picture(to_pixels(dead_leaves(1024, 2048, index, "srgb"))))
+            write_frame(photos / f"{index}.png", Frame(to_pixels(dead_leaves(1024, 2048, index, "srgb"))))
         race(f"{count} pairs", {"synthesize": lambda: ours(photos), "scipy and Pillow": lambda: script(photos, psf)}, 1)
 
 

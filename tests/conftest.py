@@ -10,7 +10,8 @@ from hypothesis import settings
 
 import udctoolbox
 from udctoolbox.data.scenes import dead_leaves
-from udctoolbox.io.images import Picture, to_pixels, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import to_pixels, write_frame
 from udctoolbox.registry import RESTORERS
 from udctoolbox.tools.cli import main
 
@@ -86,7 +87,7 @@ def make_pairs():
             clean = dead_leaves(*size, seed=index)
             noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(index))
             for half, image in zip(halves, (0.6 * clean + 0.01 * noise, clean), strict=True):
-                write_picture(Path(folder) / half / f"{index}.png", Picture(to_pixels(image)))
+                write_frame(Path(folder) / half / f"{index}.png", Frame(to_pixels(image)))
         return Path(folder)
 
     return make

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from udctoolbox.core.console import note
+from udctoolbox.core.host import tune_process
 from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.tools import (
     adapt,
@@ -50,6 +51,7 @@ app.command()(plugins.plugins)
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 2 when the input is wrong, and 1 for anything else."""
+    tune_process()
     try:
         app(arguments, prog_name="udctool")
     except (InputError, DivergedError, FloatingPointError, OSError) as error:

@@ -1,11 +1,10 @@
 """Calibrate, simulate and restore under-display cameras."""
 
-import ctypes
-import os
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from udctoolbox.core.host import keeping_environment
+from udctoolbox.core.host import tune_process as tune_process
 from udctoolbox.errors import InputError as InputError
 
 if TYPE_CHECKING:
@@ -29,20 +28,6 @@ if TYPE_CHECKING:
     from udctoolbox.zoo.loading import load as load
 
 
-def _keep_freed_memory() -> bool:
-    """glibc gives blocks over 32 MB back to the system, which must clear them again: a fifth of a frame's time."""
-    if sys.platform != "linux" or os.environ.keys() & {"MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"}:
-        return False
-    mallopt, largest_block, most_spare = getattr(ctypes.CDLL(None), "mallopt", None), -3, -1
-    return bool(mallopt and mallopt(largest_block, 512 << 20) and mallopt(most_spare, 1 << 30))
-
-
-# torch reads these when it starts. Huge pages make fresh memory cheaper, but their alignment fragments kept memory.
-if not _keep_freed_memory():
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
-# Threads that spin for long while they wait slow everything down tenfold as soon as another program shares the cores.
-os.environ.setdefault("GOMP_SPINCOUNT", "10000")
-
 # Imported on first use, so that `udctool --help` does not wait for torch.
 _HOMES = {
     "export": "deploy.exporting",
@@ -64,13 +49,14 @@ _HOMES = {
     "load": "zoo.loading",
     "save": "core.modelfile",
 }
-__all__ = ["InputError", *_HOMES]
+__all__ = ["InputError", "tune_process", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    with keeping_environment():
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,6 @@
 """Python config files with ``_base_`` inheritance and dotted overrides, read into plain dicts."""
 
 import ast
-import runpy
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
@@ -63,8 +62,9 @@ def _read(path: Path, children: tuple[Path, ...]) -> Config:
         raise InputError(f"{path} inherits from itself through `_base_`. Give it another name than its base.")
     if path.suffix.lower() != ".py":
         raise InputError(f"{path} is not a config. A config is a .py file, or the name of a bundled one.")
+    names: Config = {"__file__": str(path), "__name__": "<config>"}
     try:
-        names = runpy.run_path(str(path))
+        exec(compile(path.read_bytes(), path, "exec"), names)  # runpy would swap sys.argv[0] under other threads
     except Exception as error:
         raise InputError(f"{path} is not a valid config: {type(error).__name__}: {error}") from error
     own = {
@@ -91,16 +91,17 @@ def _as_list(value: Any) -> list[Any]:
 def import_custom(modules: Iterable[str]) -> None:
     """Import modules, given by name or as the path of a .py file, so that their components register."""
     for module in modules:
-        if module.endswith(".py") and str(Path(module).parent) not in sys.path:
-            sys.path.append(str(Path(module).parent))
+        file = Path(module) if module.endswith(".py") else None
+        if file:
+            sys.path.append(str(file.parent))  # only while it is imported, with the modules beside it that it imports
         try:
-            imported = import_module(Path(module).stem if module.endswith(".py") else module)
+            imported = import_module(file.stem if file else module)
         except Exception as error:
             raise InputError(f"Cannot import {module} for custom_imports: {type(error).__name__}: {error}") from error
-        if (
-            module.endswith(".py")
-            and Path(getattr(imported, "__file__", None) or "").resolve() != Path(module).resolve()
-        ):
+        finally:
+            if file:
+                del sys.path[-1 - sys.path[::-1].index(str(file.parent))]
+        if file and Path(getattr(imported, "__file__", None) or "").resolve() != file.resolve():
             raise InputError(f"{module} has the name of another module, so it cannot be imported. Rename it.")
 
 

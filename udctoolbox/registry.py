@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib import import_module
@@ -13,6 +14,7 @@ from typing import Any, Literal, NamedTuple, Union, get_args, get_origin
 from mmengine.registry import Registry
 
 from udctoolbox.core.console import note
+from udctoolbox.core.host import keeping_environment
 from udctoolbox.errors import InputError, unknown
 
 PLUGIN_GROUP = "udctoolbox.plugins"
@@ -46,8 +48,9 @@ def _fits(value: Any, annotation: Any) -> bool:
     if origin in (list, tuple, Sequence):
         if not isinstance(value, list | tuple):
             return False
-        fixed = origin is tuple and Ellipsis not in options
-        return len(value) == len(options) if fixed else all(_fits(item, options[0]) for item in value)
+        if origin is tuple and Ellipsis not in options:
+            return len(value) == len(options) and all(map(_fits, value, options))
+        return all(_fits(item, options[0]) for item in value)
     if origin in (dict, Mapping):
         return isinstance(value, Mapping)
     return isinstance(value, _SCALARS.get(annotation, object))
@@ -102,6 +105,7 @@ class ComponentRegistry(Registry):
 
 
 @cache
+@keeping_environment()
 def _import_modules(packages: tuple[str, ...]) -> None:
     for package in packages:
         for module in pkgutil.iter_modules(import_module(package).__path__):
@@ -109,6 +113,7 @@ def _import_modules(packages: tuple[str, ...]) -> None:
 
 
 _plugin_packages: dict[str, str] = {}  # top-level module -> distribution
+_loading = threading.RLock()
 
 
 @cache
@@ -118,7 +123,11 @@ def _plugin_entry_points() -> list[Any]:
 
 def load_plugins() -> None:
     """Import every installed plugin, once. One that fails is reported and skipped."""
-    pending = _plugin_entry_points()
+    with _loading:  # another thread must not see half of a plugin
+        _load(_plugin_entry_points())
+
+
+def _load(pending: list[Any]) -> None:
     _plugin_packages.update({entry.module.partition(".")[0]: entry.dist.name for entry in pending})
     while pending:  # taken off the list first, because a plugin may look components up while it loads
         entry = pending.pop(0)

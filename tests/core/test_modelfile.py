@@ -23,7 +23,7 @@ def rewrite(source, **changes):
 def test_a_file_stands_alone():
     np.save("psf.npy", np.random.default_rng(0).random((5, 7, 3)))
     generator = Cascade(stages=dict(z=dict(type="PSFBlur", psf="psf.npy"), a=dict(type="Clip", high=0.5)))
-    generator.info = ModelInfo("srgb", (0.0, 2.0), ["abc"], "CC0")
+    generator.info = ModelInfo("srgb", (0.0, 2.0), "hdr", ["abc"], "CC0")
     udctoolbox.save(generator, "g.safetensors")
     Path("psf.npy").unlink()
     state = torch.get_rng_state()
@@ -67,3 +67,24 @@ def test_newer_formats_and_wrong_weights_are_refused(model_file):
         udctoolbox.load(rewrite(model_file, format=3))
     with pytest.raises(InputError, match="do not fit"):
         udctoolbox.load(rewrite(model_file, config={"type": "DWFormer", "width": 4}))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        dict(input_space="sRGB"),
+        dict(input_range=[1, 0]),
+        dict(input_range=[0, "1"]),
+        dict(input_range=[0, float("inf")]),
+        dict(encoding=["abc"]),
+        dict(training_data="abc"),
+        dict(licence=None),
+    ],
+)
+def test_info_is_checked_when_built_saved_and_read(model_file, wrong):
+    ((field, value),) = wrong.items()
+    setattr((model := udctoolbox.load(model_file)).info, field, value)
+    changed = rewrite(model_file, info=wrong)
+    for call in (lambda: ModelInfo(**wrong), lambda: udctoolbox.save(model, "m"), lambda: udctoolbox.load(changed)):
+        with pytest.raises(InputError, match=field):
+            call()

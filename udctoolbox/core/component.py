@@ -1,6 +1,7 @@
 """Modules that can describe themselves, which is what lets a model file stand alone."""
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 from udctoolbox.errors import InputError
-from udctoolbox.registry import ComponentRegistry
+from udctoolbox.registry import ComponentRegistry, check_arguments
 
 Space = Literal["linear", "srgb"]
 
@@ -65,11 +66,17 @@ class ModelInfo:
     """The colour space of the model's input and output."""
     input_range: tuple[float, float] = (0.0, 1.0)
     encoding: str = "unit"
-    """How float images are scaled or tone-mapped into ``input_range``, and back: a key of ``data.encodings``."""
+    """How float images are scaled or tone-mapped into ``input_range``, and back: a key of ``io.encodings.ENCODINGS``."""
     training_data: list[str] = field(default_factory=list)
     """Fingerprints of the real pairs that the weights have seen."""
     licence: str = "unspecified"
     description: str = ""
+
+    def __post_init__(self) -> None:
+        check_arguments(ModelInfo, vars(self), "the model's info")
+        low, high = self.input_range = self.input_range[0], self.input_range[1]
+        if not -math.inf < low < high < math.inf:
+            raise InputError(f"A model's input_range must run from a lower number to a higher, not {low} to {high}.")
 
 
 class Model(Component):
@@ -86,19 +93,6 @@ class Model(Component):
     def device(self) -> torch.device:
         """Where the weights are."""
         return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
-
-
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Eval mode, after which each submodule gets its own mode back."""
-    training = [child for child in module.modules() if child.training]
-    for child in training:
-        child.training = False
-    try:
-        yield
-    finally:
-        for child in training:
-            child.training = True
 
 
 @contextmanager

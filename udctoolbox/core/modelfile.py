@@ -1,7 +1,7 @@
 """The model file: safetensors weights whose metadata says how to build the model around them."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
@@ -25,7 +25,8 @@ def save(model: Model, path: PathLike, *, half: bool = False) -> Path:
 
     ``half`` stores trainable parameters as float16, which halves a network's file; buffers keep their precision.
     """
-    header = {"format": FORMAT, "kind": model.registry.name, "config": model.config(), "info": asdict(model.info)}
+    info = asdict(replace(model.info))  # which checks fields that were assigned after it was built
+    header = {"format": FORMAT, "kind": model.registry.name, "config": model.config(), "info": info}
     halved = {name for name, parameter in model.named_parameters() if half and parameter.requires_grad}
     tensors = {
         name: tensor.to("cpu", torch.float16 if name in halved else None).clone(memory_format=torch.contiguous_format)
@@ -48,7 +49,7 @@ def read(path: PathLike) -> Model:
             raise InputError(f"it has format {header['format']}, and this release reads up to {FORMAT}. Upgrade.")
         with seeded("initial weights"):
             model: Model = _REGISTRIES[header["kind"]].build(migrate_config(header["config"]))
-        model.info = ModelInfo(**{**header["info"], "input_range": tuple(header["info"]["input_range"])})
+        model.info = ModelInfo(**header["info"])
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error
     except SafetensorError as error:

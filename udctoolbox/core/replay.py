@@ -34,11 +34,12 @@ def can_replay(function: Callable[[], object], stream: torch.cuda.Stream) -> boo
     """Try a call. A graph can neither wait for the GPU nor draw from the CPU's generator."""
     with trying(stream), warnings.catch_warnings(record=True, action="always") as caught:
         state = (generator := private_generators()[torch.device("cpu")]).get_state()
+        mode = torch.cuda.get_sync_debug_mode()
         torch.cuda.set_sync_debug_mode("warn")
         try:
             function()
         finally:
-            torch.cuda.set_sync_debug_mode("default")
+            torch.cuda.set_sync_debug_mode(mode)
         waits = any("called a synchronizing" in str(warning.message) for warning in caught)
         return not waits and torch.equal(state, generator.get_state())
 

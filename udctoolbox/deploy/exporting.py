@@ -1,12 +1,8 @@
 """``udctool export``: a restorer as one ONNX file, checked against PyTorch."""
 
 import json
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+import threading
 from dataclasses import asdict, dataclass
-from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from udctoolbox.camera.model import camera_in
-from udctoolbox.core.component import evaluating
+from udctoolbox.core.devices import twin
 from udctoolbox.core.files import PathLike, atomic_path, check_output
+from udctoolbox.core.host import keeping_environment
 from udctoolbox.core.modelfile import METADATA_KEY
 from udctoolbox.core.seeding import seeded
 from udctoolbox.data.layouts import TRAINING, require_set
@@ -29,6 +26,7 @@ from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike, load_as
 
 TOLERANCE = 1e-4
+_tracing = threading.Lock()  # torch's exporter keeps its state in globals
 
 
 @dataclass(frozen=True)
@@ -55,6 +53,7 @@ class _Whole(nn.Module):
         return restored.clamp(*restorer.info.input_range)
 
 
+@keeping_environment()
 def export(
     model: ModelLike,
     output: PathLike,
@@ -70,7 +69,8 @@ def export(
     with ranges from the pairs in ``data``. No file is written unless the float graph matches PyTorch to 1e-4.
     """
     require_export_extra()
-    output, restorer = check_output(output, ".onnx"), load_as(Restorer, model).cpu()
+    output = check_output(output, ".onnx")
+    restorer = twin(load_as(Restorer, model), lambda tensor: tensor.cpu().contiguous())
     if int8 != (data is not None):
         raise InputError("--int8 and --data go together: the pairs give the ranges of the network's values.")
     pairs = require_set(data, TRAINING, display).pairs(encoding=restorer.info.encoding) if data else []
@@ -81,9 +81,9 @@ def export(
     unit = multiple * -(-max(least, 32) // multiple)
     traced = _scene(restorer, size or (2 * unit, 3 * unit), 0)
     checked = _scene(restorer, size or (3 * unit + multiple, 2 * unit + 3 * multiple), 1)
-    whole = _Whole(restorer, padded=bool(size))
+    whole = _Whole(restorer, padded=bool(size)).eval()
 
-    with torch.no_grad(), evaluating(whole):
+    with torch.no_grad(), seeded("export"):
         expected = whole(checked)
         graph = _trace(whole, traced, multiple, least, dynamic=not size)
     facts = {"info": asdict(restorer.info), "multiple": multiple, "min_size": least, "precision": "fp32"}
@@ -101,8 +101,7 @@ def export(
             raise InputError(f"The graph differs from the model by {error:.1e}, so it was not written.{remedy}")
         measured = None
         if int8:
-            with _quiet():
-                _save(quantise(graph, exported, pairs), partial, facts | {"precision": "int8"})
+            _save(quantise(graph, exported, pairs), partial, facts | {"precision": "int8"})
             measured = compare(exported, OnnxRestorer(partial), pairs)
     return Export(output, size, multiple, error, measured)
 
@@ -122,7 +121,7 @@ def _trace(whole: _Whole, example: Tensor, multiple: int, least: int, *, dynamic
     shapes = ({axis: side if multiple == 1 else multiple * side for axis, side in sides.items()},) if dynamic else None
     names: dict[str, Any] = dict(input_names=["degraded"], output_names=["restored"])
     try:
-        with _quiet():
+        with _tracing:
             program = torch.onnx.export(whole, (example,), dynamic_shapes=shapes, verbose=False, **names)
     except torch.onnx.OnnxExporterError as error:
         cause = str(error.__cause__ or error).partition("\n")[0][:200]
@@ -139,15 +138,3 @@ def _save(graph: Any, path: Path, facts: dict[str, Any]) -> None:
         del entry.metadata_props[:]  # stack traces, with the paths of this machine in them
     onnx.helper.set_model_props(graph, {METADATA_KEY: json.dumps(facts)})
     path.write_bytes(graph.SerializeToString())
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter and the quantiser log pages of advice that is meant for their developers."""
-    before = logging.root.manager.disable
-    logging.disable(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()), redirect_stdout(StringIO()):
-            yield
-    finally:
-        logging.disable(before)

@@ -13,6 +13,7 @@ from torch import Tensor
 from udctoolbox.core import modelfile
 from udctoolbox.core.component import ModelInfo
 from udctoolbox.core.files import PathLike, check_output
+from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.io.colour import check_space
 from udctoolbox.registry import RESTORERS
@@ -21,6 +22,7 @@ from udctoolbox.restorers.base import Restorer
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model", "net")
 
 
+@seeded("import")
 def import_weights(
     weights: PathLike,
     output: PathLike,

@@ -1,5 +1,9 @@
 """Turning an exported network to 8-bit integers, and measuring what that costs and gains."""
 
+import json
+import os
+import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +12,12 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from udctoolbox.data.pairs import Pair
 from udctoolbox.errors import InputError
 from udctoolbox.inference.images import restore_frames
-from udctoolbox.inference.onnx_model import OnnxRestorer
+from udctoolbox.inference.onnx_model import NO_TELEMETRY, OnnxRestorer
 from udctoolbox.io.images import as_saved, to_tensor
 from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.metrics.fidelity import PSNR
@@ -32,50 +38,33 @@ class Quantised:
     int8_ms: float
 
 
-class _Feeds(list[dict[str, Any]]):
-    """Inputs in the form in which onnxruntime's calibration reads them."""
-
-    def set_range(self, start_index: int, end_index: int) -> None:
-        self.pending = iter(self[start_index:end_index])
-
-    def get_next(self) -> dict[str, Any] | None:
-        return next(self.pending, None)
-
-
 def quantise(graph: Any, exported: OnnxRestorer, pairs: Sequence[Pair]) -> Any:
     """The graph with its network in int8. The inversion and the first and last convolution carry the image itself,
     which 8 bits would spoil, so they stay in float."""
     import onnx
-    from onnxruntime import quantization
 
     if not (nodes := _inner_nodes(graph.graph)):
         raise InputError("This model has no network to quantise. Drop --int8.")
 
-    def feed(pair: Pair) -> dict[str, Any]:
+    def feed(pair: Pair) -> np.ndarray:
         frame = pair.tensors()[0][None]
         if exported.frame_size is None:
             frame = pad_to_multiple(centre(frame, _RANGE_SIDE), exported.multiple, exported.min_size)
         if frame.shape[1:] != (exported.channels, *(exported.frame_size or frame.shape[2:])):
             raise InputError(f"Pair {pair.name} does not have the size and channels that the model takes.")
-        return {"degraded": frame.contiguous().numpy()}
+        return frame.contiguous().numpy()
 
     with TemporaryDirectory() as folder:
-        source, target = Path(folder) / "float.onnx", Path(folder) / "int8.onnx"
-        onnx.save(graph, source)
-        quantization.quantize_static(
-            source,
-            target,
-            _Feeds([feed(pair) for pair in pairs[:RANGE_PAIRS]]),
-            op_types_to_quantize=["Conv", "ConvTranspose", "Relu", "Add", "MaxPool", "Concat"],
-            nodes_to_quantize=nodes,
-            # A few hot pixels would otherwise set the ranges. One frame at a time keeps the memory bounded.
-            calibrate_method=quantization.CalibrationMethod.Percentile,
-            extra_options={"CalibPercentile": 99.999, "CalibStridedMinMax": 1},
-            per_channel=True,
-            reduce_range=True,  # processors without VNNI saturate on full 8-bit weights
-            activation_type=quantization.QuantType.QUInt8,
-        )
-        return onnx.load(target)
+        onnx.save(graph, Path(folder, "float.onnx"))
+        Path(folder, "nodes.json").write_text(json.dumps(nodes))
+        for index, pair in enumerate(pairs[:RANGE_PAIRS]):
+            np.save(Path(folder, f"{index}.npy"), feed(pair))
+        command = [sys.executable, "-P", str(Path(__file__).with_name("int8_process.py")), folder]
+        done = subprocess.run(command, capture_output=True, env={NO_TELEMETRY: "1", **os.environ})
+        if done.returncode:
+            reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            raise OSError(f"onnxruntime's quantiser stopped with status {done.returncode}: {reason}")
+        return onnx.load(Path(folder, "int8.onnx"))
 
 
 def _inner_nodes(graph: Any) -> list[str]:

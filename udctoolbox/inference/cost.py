@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
 import psutil
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
-from udctoolbox.core.component import evaluating
-from udctoolbox.core.devices import Device, device_name
+from udctoolbox.core.devices import Device, device_name, in_eval_mode
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import DEFAULT_SIZE
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.io.images import MAX_PIXELS
+from udctoolbox.io.formats import MAX_PIXELS
 from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike
@@ -73,17 +73,31 @@ def count_parameters(restorer: Restorer) -> int:
     return sum(parameter.numel() for parameter in restorer.parameters())
 
 
-@torch.no_grad()
 def count_macs(restorer: Restorer) -> int:
     """See ``Cost.macs``. Attention is counted; ``prepare`` and element-wise work are not."""
     if isinstance(restorer, OnnxRestorer):
         return int(restorer.facts.get("macs", 0))
-    size = restorer.frame_size or (MACS_SIZE, MACS_SIZE)
-    prepared = restorer.prepare(torch.zeros(1, restorer.channels, *size, device=restorer.device))
-    crop = pad_to_multiple(prepared.new_zeros(1, prepared.shape[1], MACS_SIZE, MACS_SIZE), restorer.multiple)
-    with evaluating(restorer), FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-        restorer(crop)
-    return counter.get_total_flops() // 2
+    restorer, size = in_eval_mode(restorer), restorer.frame_size or (MACS_SIZE, MACS_SIZE)
+    with torch.inference_mode(False), torch.no_grad(), seeded("cost", device=restorer.device):
+        prepared = restorer.prepare(torch.zeros(1, restorer.channels, *size, device=restorer.device))
+        crop = pad_to_multiple(prepared.new_zeros(1, prepared.shape[1], MACS_SIZE, MACS_SIZE), restorer.multiple)
+        with _Counter() as counter:
+            restorer(crop)
+    return counter.flops // 2
+
+
+class _Counter(TorchDispatchMode):
+    """torch's formulas, in this thread alone. Its own FlopCounterMode hooks every module of the process."""
+
+    flops = 0
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result, operator = function(*args, **kwargs or {}), function.overloadpacket
+        if operator is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:  # which has no formula of its own
+            operator = torch.ops.aten._scaled_dot_product_flash_attention
+        if operator in flop_registry:
+            self.flops += flop_registry[operator](*args, **kwargs or {}, out_val=result)
+        return result
 
 
 def _timed(runtime: Runtime, restorer: Restorer, frame: torch.Tensor) -> float:

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Callable
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,12 +19,19 @@ from udctoolbox.core.modelfile import METADATA_KEY
 from udctoolbox.errors import InputError
 from udctoolbox.restorers.base import Restorer
 
+NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
+
 
 def require_export_extra() -> None:
-    """Call this before importing onnxruntime, which otherwise sends telemetry."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    """Call this before importing onnxruntime. It sends telemetry unless a variable is set while it first loads."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError('ONNX needs the export extra. In the clone, run: pip install ".[export]"')
+    if "onnxruntime" not in sys.modules and NO_TELEMETRY not in os.environ:
+        os.environ[NO_TELEMETRY] = "1"
+        try:
+            import_module("onnxruntime").disable_telemetry_events()
+        finally:
+            os.environ.pop(NO_TELEMETRY, None)
 
 
 class OnnxRestorer(Restorer):

@@ -1,6 +1,5 @@
 """How a restorer is run on whole frames: its precision, its fast paths and self-ensemble."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import product
@@ -8,17 +7,15 @@ from itertools import product
 import torch
 from torch import Tensor
 
-from udctoolbox.core.component import evaluating
-from udctoolbox.core.devices import computes_in_bf16
+from udctoolbox.core.devices import computes_in_bf16, in_eval_mode
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.restorers.base import Restorer
-from udctoolbox.restorers.dwformer.cpu.choice import REPAYS_COMPILING
+from udctoolbox.restorers.dwformer.cpu.choice import LONG_JOB
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _WORTH_REDUCING = 500_000  # pixels in a frame on a GPU; a smaller one takes little time at any precision
-_pixels_seen: Counter[type] = Counter()
 
 
 @dataclass
@@ -57,8 +54,8 @@ class Runtime:
         """Restore (N, C, H, W) in the model's own colour space, and clip the result to its range."""
         self.check(restorer)
         height, width = frames.shape[-2:]
-        with torch.no_grad(), evaluating(restorer), seeded("restore", device=frames.device):
-            prepared = restorer.prepare(frames.contiguous(memory_format=torch.channels_last))
+        with torch.no_grad(), seeded("restore", device=frames.device):
+            prepared = in_eval_mode(restorer).prepare(frames.contiguous(memory_format=torch.channels_last))
             prepared = pad_to_multiple(prepared, restorer.multiple, restorer.min_size)
             for precision in self._precisions(restorer, frames.device, height * width):
                 restored = self._apply(self._network(restorer, precision, prepared), prepared)[..., :height, :width]
@@ -73,17 +70,17 @@ class Runtime:
             return [restorer.fixed_precision]
         if self.precision != "auto":
             return [self.precision]
-        if pixels < (REPAYS_COMPILING if device.type == "cpu" else _WORTH_REDUCING):  # DWFormer's bf16 is compiled
+        if pixels < (LONG_JOB if device.type == "cpu" else _WORTH_REDUCING):  # DWFormer's bf16 is compiled
             return ["fp32"]
         reduced = "fp16" if device.type == "cuda" else "bf16" if computes_in_bf16(device) else None
         return [reduced, "fp32"] if reduced and reduced in restorer.safe_precisions else ["fp32"]
 
     def _network(self, restorer: Restorer, precision: str, prepared: Tensor) -> Callable[[Tensor], Tensor]:
-        _pixels_seen[type(restorer)] += prepared[:, 0].numel() * prepared.is_cuda
-        pixels = max(self._expected, _pixels_seen[type(restorer)] * prepared.is_cuda)
+        pixels = max(self._expected, prepared[:, 0].numel())
         compiled = restorer.worth_compiling(pixels) if self.compiled is None else self.compiled
         if (key := (restorer, precision, compiled)) not in self._networks:
-            self._networks[key] = restorer.for_inference(DTYPES.get(precision, torch.float32), compiled=compiled)
+            dtype = DTYPES.get(precision, torch.float32)
+            self._networks[key] = in_eval_mode(restorer).for_inference(dtype, compiled=compiled)
         return self._networks[key]
 
     def _apply(self, network: Callable[[Tensor], Tensor], prepared: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from udctoolbox.core.component import Model
+from udctoolbox.core.devices import twin
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.layers.padding import pad_to_multiple
@@ -45,12 +46,7 @@ class Restorer(Model):
         try:
             with torch.device("meta"):
                 shapes = {name: tensor.shape for name, tensor in cls().state_dict().items()}
-        except (
-            TypeError,
-            InputError,
-            NotImplementedError,
-            RuntimeError,
-        ):  # it needs arguments, an extra or real values
+        except (TypeError, InputError, RuntimeError):  # it needs arguments, an extra or real values
             return None
         if shapes != {name: tensor.shape for name, tensor in state.items()}:
             return None
@@ -94,7 +90,7 @@ class Restorer(Model):
         channels, device = prepared.shape[1], prepared.device
         if self not in _probed:
             with seeded("probe", device=device), torch.autocast(device.type, enabled=False):
-                _probed[self] = bytes_per_pixel(self, channels, self.multiple, device)
+                _probed[self] = bytes_per_pixel(twin(self), channels, self.multiple, device)
         budget = torch.cuda.get_device_properties(device).total_memory // 4 if device.type == "cuda" else CPU_TILE_BYTES
         return max(_NEVER_TILED, int(budget / _probed[self]))
 

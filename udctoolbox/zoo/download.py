@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from udctoolbox.core.console import console, note
-from udctoolbox.core.files import cache_dir, make_folder
+from udctoolbox.core.files import atomic_path, cache_dir, make_folder
 from udctoolbox.errors import InputError
 from udctoolbox.zoo.index import Card, card
 
@@ -35,13 +35,14 @@ def pull(name: str) -> Path:
 def _from_url(entry: Card) -> Path:
     import pooch
 
-    pooch.get_logger().setLevel("WARNING")
     target = make_folder(cache_dir("zoo")) / f"{entry.sha256}.safetensors"
-    if not target.exists():
+    if not target.exists() or pooch.file_hash(target) != entry.sha256:
         note(f"Downloading {entry.name} from {entry.source}")
-    # pooch writes to a temporary name, and renames the file only if its checksum is right.
-    checksum = f"sha256:{entry.sha256}"
-    return Path(pooch.retrieve(entry.source, checksum, target.name, target.parent, progressbar=console.is_terminal))
+        with atomic_path(target) as partial:
+            pooch.HTTPDownloader(progressbar=console.is_terminal)(entry.source, partial, None)
+            if pooch.file_hash(partial) != entry.sha256:
+                raise OSError("the file does not have the checksum that the index gives.")
+    return target
 
 
 def _from_hub(entry: Card) -> Path:

@@ -9,6 +9,7 @@ from udctoolbox.config import bundled_configs, load_config, override
 from udctoolbox.core import modelfile
 from udctoolbox.core.component import Model, ModelInfo
 from udctoolbox.core.files import PathLike
+from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.registry import GENERATORS, check_arguments
 from udctoolbox.zoo.download import pull
@@ -69,7 +70,8 @@ def generator_from_config(source: PathLike, overrides: Mapping[str, Any] | None 
     for key in config.keys() - (keys := {"generator", "info", "custom_imports"}):
         raise unknown("generator config key", key, keys)
     check_arguments(ModelInfo, config.get("info", {}), "info")
-    generator: Model = GENERATORS.build(config["generator"])
+    with seeded("initial weights"):
+        generator: Model = GENERATORS.build(config["generator"])
     if any(parameter.requires_grad for parameter in generator.parameters()):
         raise InputError(f"The generator in {source} has learned stages. Train it, then name its model file.")
     generator.info = ModelInfo(**config.get("info", {}))

@@ -1,10 +1,12 @@
+import sys
+
 import numpy as np
 import pytest
 import torch
 
 import udctoolbox
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.restorers.dwformer.cpu import bands, choice
+from udctoolbox.restorers.dwformer.cpu import bands, choice, crop_layout, stages
 from udctoolbox.restorers.dwformer.cpu.bands import BandedDWFormer
 from udctoolbox.restorers.dwformer.cpu.parts import aligned
 from udctoolbox.restorers.dwformer.depthwise import MirroredDepthwise
@@ -75,41 +77,50 @@ def test_a_frame_that_the_kernels_would_overrun_is_refused(lively_dwformer, shap
 
 
 @pytest.fixture
-def fresh_install(monkeypatch, no_kernels_yet):
-    """The frames that the kernels were given."""
+def given_to_kernels(monkeypatch, no_kernels_yet):
     calls = []
-    monkeypatch.setattr(choice, "_waited", 0)
+    monkeypatch.setattr(choice, "kernels_build", lambda **_: True)
     monkeypatch.setattr(BandedDWFormer, "__call__", lambda self, frame: calls.append(frame) or frame)
     return calls
 
 
-@pytest.mark.parametrize(
-    ("side", "frames", "on_disk", "used"),
-    [
-        (256, 1, True, False),
-        (400, 1, False, False),
-        (400, 1, True, True),
-        (256, 15, False, False),
-        (256, 16, False, True),
-        (64, 260, True, False),
-    ],
-)
-def test_a_short_job_compiles_nothing(lively_dwformer, fresh_install, side, frames, on_disk, used):
-    if on_disk:
-        choice.note_compiled()
+@pytest.mark.parametrize(("side", "frames", "used"), [(256, 15, 0), (256, 16, 1), (400, 1, 1), (64, 260, 0)])
+def test_the_frame_and_the_job_choose_the_kernels(lively_dwformer, given_to_kernels, side, frames, used):
     job = Runtime()
     job.expect(frames * side**2)
     job(lively_dwformer, torch.rand(1, 3, side, side))
-    assert bool(fresh_install) == used
+    assert len(given_to_kernels) == used
 
 
-def test_small_calls_repeat_exactly_and_larger_ones_add_up_to_compiling(lively_dwformer, fresh_install):
-    small = torch.rand(3, 256, 256)
-    first, *others = (udctoolbox.restore(lively_dwformer, small) for _ in range(9))
-    assert all(torch.equal(first, other) for other in others)
-    for _ in range(8):
-        udctoolbox.restore(lively_dwformer, torch.rand(3, 400, 400))
-    assert len(fresh_install) == 2
+def test_earlier_calls_change_nothing(lively_dwformer, given_to_kernels):
+    small = torch.rand(3, 128, 128)
+    first = udctoolbox.restore(lively_dwformer, small)
+    udctoolbox.restore(lively_dwformer, torch.rand(8, 3, 400, 400))
+    assert torch.equal(first, udctoolbox.restore(lively_dwformer, small)) and len(given_to_kernels) == 8
+
+
+def test_the_plain_model_runs_if_the_kernels_cannot_be_built(lively_dwformer, monkeypatch, request, capsys):
+    def fail(*arguments):
+        raise AttributeError("module 'numba.core.cgutils' has changed")
+
+    choice.kernels_build.cache_clear()
+    request.addfinalizer(choice.kernels_build.cache_clear)
+    monkeypatch.setitem(sys.modules, bands.__name__, None)  # inference fails to import
+    monkeypatch.setattr(stages._Stage, "backward", fail)  # training fails only when a gradient's kernel compiles
+    monkeypatch.setattr(crop_layout.Layout, "_share", lambda *arguments: None)
+    frame, batch = torch.rand(1, 3, 352, 352), torch.rand(4, 3, 16, 64)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            Runtime()(lively_dwformer, frame), lively_dwformer(frame).clamp(0, 1), atol=1e-4, rtol=0
+        )
+    assert lively_dwformer.safe_precisions == ("fp16",)
+    gradients = []
+    for compiled in (False, True):
+        lively_dwformer.train().speed_up_training(compiled=compiled)
+        with np.errstate(all="ignore"):
+            gradients.append(torch.autograd.grad(lively_dwformer(batch).sum(), lively_dwformer.stem.weight))
+    torch.testing.assert_close(*gradients)
+    assert "plain model runs. AttributeError" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("shape", [(1, 4, 3, 3), (3, 6, 7, 10)])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from udctoolbox.layers.basic import ChannelNorm, WindowAttention, start_near_zero
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
-from udctoolbox.restorers.dwformer.cpu.choice import REPAYS_COMPILING, use_kernels
+from udctoolbox.restorers.dwformer.cpu.choice import LONG_JOB, kernels_build, use_kernels
 from udctoolbox.restorers.dwformer.depthwise import MirroredDepthwise
 
 Attention = Literal["aca", "se"] | None
@@ -94,7 +94,6 @@ class DWFormer(Restorer):
 
     multiple = 4
     min_size = 12  # the 5x5 convolutions mirror two pixels at quarter resolution
-    safe_precisions: tuple[str, ...] = ("fp16",)  # the plain model in bf16 moves some scores by 0.03 dB
     compiled = in_lanes = False
 
     example = dict(width=8, depths=(1, 1, 2, 1, 1))
@@ -114,8 +113,6 @@ class DWFormer(Restorer):
         super().__init__()
         self.channels = channels
         self.has_kernels = (attention, mixer, norm) == ("aca", "depthwise", "batch") and min(depths) > 0
-        if self.has_kernels and not torch.cpu._is_amx_tile_supported():  # Intel's vector units gain nothing from bf16
-            self.safe_precisions += ("bf16",)
         widths = (width, 2 * width, 4 * width, 2 * width, width)
         self.stem = nn.Conv2d(channels, width, 3, padding=1)
         self.stages = nn.ModuleList(
@@ -137,6 +134,12 @@ class DWFormer(Restorer):
                     nn.init.zeros_(layer.bias)
         start_near_zero(self.head, head_gain)
 
+    @property
+    def safe_precisions(self) -> tuple[str, ...]:  # type: ignore[override]
+        """The plain model in bf16 moves some scores by 0.03 dB, and on CPUs with AMX the kernels gain nothing by it."""
+        gains = self.has_kernels and self.device.type == "cpu" and not torch.cpu._is_amx_tile_supported()
+        return ("fp16", "bf16") if gains and kernels_build(training=False, bf16=True) else ("fp16",)
+
     def forward(self, prepared: Tensor) -> Tensor:
         z, skips = self.stem(prepared), []
         for level in range(2):
@@ -148,7 +151,8 @@ class DWFormer(Restorer):
         return self._call(DWFormer.finish, z, prepared)
 
     def _stage(self, index: int, z: Tensor) -> Tensor:
-        if self.in_lanes and self.training and z.is_cpu:
+        in_lanes = self.in_lanes and self.training and z.is_cpu
+        if in_lanes and kernels_build(training=True, bf16=torch.is_autocast_enabled("cpu")):
             from udctoolbox.restorers.dwformer.cpu.stages import run_stage
 
             return run_stage(self.stages[index], z)
@@ -168,9 +172,9 @@ class DWFormer(Restorer):
         return self.fuse[level](torch.cat([self.up[level](coarse), skip], 1))
 
     def for_inference(self, dtype: torch.dtype, *, compiled: bool = False) -> Callable[[Tensor], Tensor]:
-        if self.has_kernels and self.device.type == "cpu":
-            return self._on_cpu(dtype, compiled)
         plain = super().for_inference(dtype)
+        if self.has_kernels and self.device.type == "cpu":
+            return self._on_cpu(plain, dtype == torch.bfloat16, compiled)
         if not (self._runs_triton() and dtype == torch.float16):
             return plain
         from udctoolbox.restorers.dwformer.cuda.fused import FusedDWFormer
@@ -179,24 +183,21 @@ class DWFormer(Restorer):
         # The kernels also need far less memory, and so spare a large frame its tiles.
         return lambda frame: (fused() if compiled or frame[0, 0].numel() > self._most_pixels(frame) else plain)(frame)
 
-    def _on_cpu(self, dtype: torch.dtype, compiled: bool) -> Callable[[Tensor], Tensor]:
+    def _on_cpu(self, plain: Callable[[Tensor], Tensor], bf16: bool, compiled: bool) -> Callable[[Tensor], Tensor]:
         @cache
         def banded() -> Callable[[Tensor], Tensor]:
             from udctoolbox.restorers.dwformer.cpu.bands import BandedDWFormer
 
-            return BandedDWFormer(self, bf16=dtype == torch.bfloat16)
+            return BandedDWFormer(self, bf16)
 
         def run(frame: Tensor) -> Tensor:
-            if use_kernels(frame[0, 0].numel(), long_job=compiled, bf16=dtype == torch.bfloat16):
-                return banded()(frame)
-            with torch.autocast("cpu", dtype, enabled=dtype != torch.float32):
-                return self(frame)
+            return (banded() if use_kernels(frame[0, 0].numel(), long_job=compiled, bf16=bf16) else plain)(frame)
 
         return run
 
     def worth_compiling(self, pixels: int) -> bool:
         on_cpu = self.has_kernels and self.device.type == "cpu"
-        return pixels >= REPAYS_COMPILING if on_cpu else super().worth_compiling(pixels)
+        return pixels >= LONG_JOB if on_cpu else super().worth_compiling(pixels)
 
     def speed_up_training(self, *, compiled: bool) -> None:
         self.in_lanes = compiled and self.has_kernels and self.device.type == "cpu"

@@ -4,7 +4,6 @@ The result is the whole frame's, because ACA's softmax is gathered over all band
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from numpy import ndarray
 from torch import Tensor
 
 from udctoolbox.restorers.dwformer.cpu import strips
-from udctoolbox.restorers.dwformer.cpu.choice import note_compiled
 from udctoolbox.restorers.dwformer.cpu.lanes import LANES, SUMS
 from udctoolbox.restorers.dwformer.cpu.parts import LOWEST, RUN, Layer, aligned, pack, paired
+from udctoolbox.restorers.dwformer.cpu.sharing import Crew, merge_softmax
 from udctoolbox.restorers.dwformer.cpu.strips import RING, Head, Scratch, Stage, Tail
 from udctoolbox.restorers.dwformer.folding import Affine, affine, fold, padded
 
@@ -66,7 +65,6 @@ class BandedDWFormer:
             spare = spare if spare.shape[2] >= self.head.bias.size else _features(height, columns, self.head.bias.size)
             crew.convolve(spare[_BODY], _mirror(z, width), self.head)
         del z
-        note_compiled()
         change = torch.from_numpy(spare[_BODY][:, :, :channels]).permute(0, 3, 1, 2).flatten(1, 2)
         return frame + change[None, :, :width].permute(0, 3, 1, 2)
 
@@ -109,12 +107,8 @@ class BandedDWFormer:
         return z
 
 
-class _Crew(ThreadPoolExecutor):
+class _Crew(Crew):
     """Threads that each take the next band, so that a band stays in one core's cache."""
-
-    def __init__(self, count: int) -> None:
-        super().__init__(count)
-        self.count = count
 
     def share(self, height: int, work: Callable[[int, slice], None]) -> None:
         """Call ``work(thread, rows)`` for each band."""
@@ -125,7 +119,7 @@ class _Crew(ThreadPoolExecutor):
             for rows in waiting:
                 work(thread, rows)
 
-        list(self.map(drain, range(min(self.count, len(bands)))))
+        self.each(drain, len(bands))
 
     def convolve(self, output: ndarray, source: ndarray, layer: Layer, stride: int = 1, finish: bool = False) -> None:
         def work(thread: int, rows: slice) -> None:
@@ -161,8 +155,8 @@ class _Block:
 
     def gated(self, pooled: ndarray) -> Tail:
         """The tail, once the attention has seen every band."""
-        sums = (pooled[:, :-1] * np.exp(pooled[:, -1:] - pooled[:, -1].max())).sum((0, 2))
-        gate = self.folded.excite(torch.from_numpy(sums[: len(self.folded.score)] / sums[-1])).detach()
+        mean, _ = merge_softmax(np.hstack(list(pooled)))
+        gate = self.folded.excite(torch.from_numpy(mean[: len(self.folded.score)])).detach()
         weight, bias = self.folded.project
         return self.tail._replace(project=_linear(Affine(weight * gate[:, None, None], bias), self.bf16))
 

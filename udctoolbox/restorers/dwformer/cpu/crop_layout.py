@@ -1,7 +1,6 @@
 """How a batch of crops lies in the SIMD lanes, and the threads and scratch memory that work on it."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import Tensor
 from udctoolbox.restorers.dwformer.cpu import crops
 from udctoolbox.restorers.dwformer.cpu.lanes import LANES, SUMS
 from udctoolbox.restorers.dwformer.cpu.parts import Layer, aligned, pack
+from udctoolbox.restorers.dwformer.cpu.sharing import Crew
 
 LEAST_SHARE = 12_000
 """Vectors of a map for each thread. With fewer, waking it and passing data between cores cost more than it saves."""
@@ -31,7 +31,7 @@ class Layout:
         strip = np.arange(LANES) % self.strips
         self.edges = np.stack([strip == 0, strip == self.strips - 1]).astype(np.float32)
         self.threads = max(1, min(torch.get_num_threads(), self.pixels * self.channels // LEAST_SHARE))
-        self._helpers = ThreadPoolExecutor(self.threads)
+        self._crew = Crew(self.threads)
         self._waiting: list[Call] = []
         self._room: dict[object, ndarray] = {}
 
@@ -116,6 +116,5 @@ class Layout:
             for kernel, own, *shared in calls:
                 kernel(start, stop, *(array[thread] for array in own), *shared)
 
-        others = self._helpers.map(work, range(1, self.threads if calls else 0))
-        work(0)
-        list(others)
+        if calls:
+            self._crew.each(work)

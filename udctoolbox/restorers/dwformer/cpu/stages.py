@@ -17,6 +17,7 @@ from udctoolbox.restorers.dwformer.cpu import crops
 from udctoolbox.restorers.dwformer.cpu.crop_layout import Layout
 from udctoolbox.restorers.dwformer.cpu.lanes import LANES
 from udctoolbox.restorers.dwformer.cpu.parts import LOWEST, RUN, Layer
+from udctoolbox.restorers.dwformer.cpu.sharing import merge_softmax
 
 Gradients = dict[Tensor, ndarray]
 
@@ -106,10 +107,7 @@ class _Attention:
         sums[:, :, -1] = LOWEST
         scratch = [layout.room(name, layout.columns) for name in ("weights", "zeros")]
         layout.run(crops.pool, [sums, *scratch], hidden.reshape(rows, -1, *hidden.shape[1:]), self.score, items=rows)
-        parts = layout.to_crops(sums)
-        best = parts[:, -1].max(1, keepdims=True)
-        totals = (parts[:, :-1] * np.exp(parts[:, -1] - best)[:, None]).sum(2)
-        self.mean, self.log_sum = totals[:, :-1] / totals[:, -1:], best + np.log(totals[:, -1:])
+        self.mean, self.log_sum = merge_softmax(layout.to_crops(sums))
         self.inner = np.maximum(self.mean @ _matrix(plain.excite[0]).T, 0)
         self.gate = expit(self.inner @ _matrix(plain.excite[2]).T)
 
