@@ -17,7 +17,7 @@ OTHERS = [logging.getLogger(name) for name in ("", "pooch", "onnxscript", "numba
 def host_state(model=None):
     tensors = model.state_dict().items() if model else ()
     return dict(
-        environment=dict(os.environ),
+        {f"${name}": value for name, value in os.environ.items()},
         path=list(sys.path),
         loggers=[(logger.level, logger.disabled) for logger in OTHERS],
         logging=(logging.root.manager.disable, list(logging.root.handlers)),
@@ -32,8 +32,9 @@ def host_state(model=None):
 
 def unchanged(call, model=None):
     before, result = host_state(model), call()
-    changed = {key: value for key, value in host_state(model).items() if value != before[key]}
-    assert not changed, f"line {call.__code__.co_firstlineno} changed {list(changed)}: {str(changed)[:2000]}"
+    after = host_state(model)
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    assert not changed, f"line {call.__code__.co_firstlineno} changed {changed}"
     return result
 
 

@@ -66,7 +66,7 @@ class ModelInfo:
     """The colour space of the model's input and output."""
     input_range: tuple[float, float] = (0.0, 1.0)
     encoding: str = "unit"
-    """How float images are scaled or tone-mapped into ``input_range``, and back: a key of ``io.encodings.ENCODINGS``."""
+    """How float images are scaled or tone-mapped into ``input_range``, and back: a key of ``ENCODINGS``."""
     training_data: list[str] = field(default_factory=list)
     """Fingerprints of the real pairs that the weights have seen."""
     licence: str = "unspecified"

@@ -26,11 +26,15 @@ def tune_process() -> None:
 
 @contextmanager
 def keeping_environment() -> Iterator[None]:
-    """Undo what OpenCV and torch's compiler write to the environment, if this block is the first to import them."""
+    """Undo what libraries do when first used: OpenCV and torch set variables, and some fix the start method."""
+    import multiprocessing
+
+    start_method = multiprocessing.get_start_method(allow_none=True)
     before = {name: os.environ.get(name) for module, name in _SET_ON_IMPORT.items() if module not in sys.modules}
     try:
         yield
     finally:
+        multiprocessing.set_start_method(start_method, force=True)
         for name, value in before.items():
             if value is None:
                 os.environ.pop(name, None)

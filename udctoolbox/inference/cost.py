@@ -91,6 +91,10 @@ class _Counter(TorchDispatchMode):
 
     flops = 0
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which spares importing it
+
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, operator = function(*args, **kwargs or {}), function.overloadpacket
         if operator is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:  # which has no formula of its own
