@@ -15,7 +15,8 @@ from udctoolbox.evaluation.leaderboard.statistics import interval, paired_p
 from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.evaluation.results import write_result
 from udctoolbox.inference import cost
-from udctoolbox.io.images import Picture, read_picture, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import read_frame, write_frame
 
 NAMES = ["<script>alert(1)</script>", "=1+1", "a|b *c* $x^$"]
 
@@ -33,9 +34,9 @@ def data(make_pairs, tmp_path_factory):
 def outputs(data, name, noise, seed=0):
     rng = np.random.default_rng(seed)
     for path in sorted((data / "HQ").iterdir()):
-        clean = read_picture(path).pixels
+        clean = read_frame(path).pixels
         noisy = clean + rng.normal(0, noise, clean.shape)
-        write_picture(Path(name) / path.name, Picture(noisy.round().clip(0, 255).astype(np.uint8)))
+        write_frame(Path(name) / path.name, Frame(noisy.round().clip(0, 255).astype(np.uint8)))
     return name
 
 
@@ -116,8 +117,8 @@ def test_lpips_is_a_column_by_default_and_lower_ranks_higher(pairs, monkeypatch)
 @pytest.mark.parametrize("kind", ["folder", "zip", "mat"])
 def test_an_incomplete_submission_is_refused_by_name(udctool, data, kind, fault):
     entry, last = outputs(data, "entry", 2), Path("entry/7.png")
-    frames = np.stack([read_picture(path).pixels for path in sorted(Path(entry).iterdir())])
-    write_picture(last, Picture(frames[7, 1:])) if fault == "size" else last.unlink()
+    frames = np.stack([read_frame(path).pixels for path in sorted(Path(entry).iterdir())])
+    write_frame(last, Frame(frames[7, 1:])) if fault == "size" else last.unlink()
     if kind == "zip":
         entry = shutil.make_archive("entry", "zip", ".", "entry")
     elif kind == "mat":

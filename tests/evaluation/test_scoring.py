@@ -13,7 +13,8 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 import udctoolbox
 from udctoolbox.evaluation.protocols import Scorer
-from udctoolbox.io.images import Picture, read_picture, to_tensor, write_picture
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import read_frame, to_tensor, write_frame
 
 # Input PSNR and SSIM (standard, udc2020), then the same for UCMNet's outputs; by scikit-image in float64.
 REFERENCE = {
@@ -54,7 +55,7 @@ def test_scores_equal_scikit_images(height, width, case):
 def test_the_mean_is_of_scores_not_of_errors(udctool):
     for name, error in (("a", 0.1), ("b", 0.01)):
         for half, value in (("HQ", 0.5), ("LQ", 0.5 + error)):
-            write_picture(f"set/{half}/{name}.npy", Picture(np.full((16, 16, 3), value, np.float32)))
+            write_frame(f"set/{half}/{name}.npy", Frame(np.full((16, 16, 3), value, np.float32)))
     assert udctool("evaluate", "set/HQ", "--data", "set", "--json", "r.json").code == 0
     result = json.loads(Path("r.json").read_text())
     assert result["input"]["psnr"] == pytest.approx(30, abs=1e-3)
@@ -63,7 +64,7 @@ def test_the_mean_is_of_scores_not_of_errors(udctool):
 
 def test_a_model_its_files_and_its_submission_score_the_same(model_file, pairs):
     written = udctoolbox.restore_files(model_file, pairs / "LQ", "out").written
-    savemat("results.mat", {"results": np.stack([read_picture(path).pixels for path in written])})
+    savemat("results.mat", {"results": np.stack([read_frame(path).pixels for path in written])})
     with zipfile.ZipFile("submission.zip", "w") as archive:
         archive.write("results.mat")
     results = [udctoolbox.evaluate(entry, pairs) for entry in (model_file, "out", "results.mat", "submission.zip")]
@@ -75,14 +76,14 @@ def test_outputs_must_be_complete_and_of_the_right_size(udctool, make_pairs):
     folder, outputs = make_pairs("set", 3), make_pairs("other", 2) / "LQ"
     code, _, error = udctool("evaluate", outputs, "--data", folder)
     assert code == 2 and error.rstrip().endswith("2")
-    write_picture(outputs / "2.png", Picture(torch.zeros(20, 20, 3, dtype=torch.uint8).numpy()))
+    write_frame(outputs / "2.png", Frame(torch.zeros(20, 20, 3, dtype=torch.uint8).numpy()))
     code, _, error = udctool("evaluate", outputs, "--data", folder)
     assert code == 2 and "2.png is 20x20" in error
 
 
 def test_a_model_is_not_scored_on_planes_that_it_would_take_for_alpha(model_file):
     for half in ("input", "GT"):
-        write_picture(f"raw/{half}/0.npy", Picture(np.full((16, 16, 4), 0.5, np.float32)))
+        write_frame(f"raw/{half}/0.npy", Frame(np.full((16, 16, 4), 0.5, np.float32)))
     with pytest.raises(udctoolbox.InputError, match=r"4 channels, but .* takes 3"):
         udctoolbox.evaluate(model_file, "raw")
 
