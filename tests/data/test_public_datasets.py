@@ -15,7 +15,7 @@ from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.encodings import ENCODINGS
-from udctoolbox.io.images import read_picture, to_pixels
+from udctoolbox.io.images import read_frame, to_pixels
 from udctoolbox.training.datasets import ToneMapped, load_splits
 from udctoolbox.training.settings import parse
 
@@ -154,7 +154,7 @@ def test_a_zip_of_npy_files_scores_as_their_folder():
 
 
 def test_restore_writes_the_2020_submission(udctool, model_file, pairs):
-    frames = np.stack([read_picture(pairs / "LQ" / f"{index}.png").pixels for index in range(5)])
+    frames = np.stack([read_frame(pairs / "LQ" / f"{index}.png").pixels for index in range(5)])
     savemat("toled_test_display.mat", {"test_display": frames})
     assert udctool("restore", model_file, "toled_test_display.mat", "-o", "entry.zip").code == 0
     with zipfile.ZipFile("entry.zip") as archive:

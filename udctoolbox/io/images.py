@@ -10,8 +10,7 @@ from torch import Tensor
 from udctoolbox.core.files import PathLike, atomic_path
 from udctoolbox.errors import InputError
 from udctoolbox.io import formats
-from udctoolbox.io.encodings import WHITE, Encoding, check_values  # noqa: F401
-from udctoolbox.io.formats import MAX_PIXELS  # noqa: F401
+from udctoolbox.io.encodings import WHITE, Encoding
 from udctoolbox.io.frame import Frame
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".npy")
@@ -67,9 +66,6 @@ def write_frame(path: PathLike, frame: Frame) -> None:
     """Write atomically, in the format that the suffix names and at the pixels' own depth."""
     with atomic_path(path) as partial:
         partial.write_bytes(formats.encode(frame, partial.suffix.lower()))
-
-
-Picture, read_picture, write_picture = Frame, read_frame, write_frame
 
 
 def encode(pixels: np.ndarray, suffix: str) -> bytes:
