@@ -19,6 +19,7 @@ from udctoolbox.config import Config
 from udctoolbox.core.console import console
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike
+from udctoolbox.core.host import keeping_environment
 from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.evaluation.results import Result
 from udctoolbox.training import setup
@@ -39,6 +40,7 @@ class Run:
     """The content of ``result.json``, or ``None`` if the run was stopped before its end."""
 
 
+@keeping_environment()
 def train(
     config: PathLike | Config,
     *,
