@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any, ClassVar, Literal, Self
 
@@ -93,6 +93,18 @@ class Model(Component):
     def device(self) -> torch.device:
         """Where the weights are."""
         return next(chain(self.parameters(), self.buffers()), torch.empty(0)).device
+
+
+def training_data(model: nn.Module) -> set[str]:
+    """The fingerprints of the pairs that a model, or any model inside it, was fitted to."""
+    return {seen for part in model.modules() if isinstance(part, Model) for seen in part.info.training_data}
+
+
+def stored_info(model: Model) -> dict[str, Any]:
+    """What a file says about a model, checked. A file has one ``info``, which must cover the models inside too."""
+    info = replace(model.info)
+    inner = sorted(training_data(model) - {*info.training_data})
+    return asdict(info) | {"training_data": [*info.training_data, *inner]}
 
 
 @contextmanager

@@ -1,14 +1,13 @@
 """The model file: safetensors weights whose metadata says how to build the model around them."""
 
 import json
-from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 
-from udctoolbox.core.component import Model, ModelInfo
+from udctoolbox.core.component import Model, ModelInfo, stored_info
 from udctoolbox.core.files import PathLike, atomic_path
 from udctoolbox.core.migrations import migrate_config
 from udctoolbox.core.seeding import seeded
@@ -25,8 +24,7 @@ def save(model: Model, path: PathLike, *, half: bool = False) -> Path:
 
     ``half`` stores trainable parameters as float16, which halves a network's file; buffers keep their precision.
     """
-    info = asdict(replace(model.info))  # which checks fields that were assigned after it was built
-    header = {"format": FORMAT, "kind": model.registry.name, "config": model.config(), "info": info}
+    header = {"format": FORMAT, "kind": model.registry.name, "config": model.config(), "info": stored_info(model)}
     halved = {name for name, parameter in model.named_parameters() if half and parameter.requires_grad}
     tensors = {
         name: tensor.to("cpu", torch.float16 if name in halved else None).clone(memory_format=torch.contiguous_format)

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from udctoolbox.camera.model import camera_in
+from udctoolbox.core.component import stored_info
 from udctoolbox.core.devices import twin
 from udctoolbox.core.files import PathLike, atomic_path, check_output
 from udctoolbox.core.host import keeping_environment
@@ -69,7 +70,7 @@ def export(
     with ranges from the pairs in ``data``. No file is written unless the float graph matches PyTorch to 1e-4.
     """
     require_export_extra()
-    output = check_output(output, ".onnx")
+    output = check_output(output, ".onnx", by="export")
     restorer = twin(load_as(Restorer, model), lambda tensor: tensor.cpu().contiguous())
     if int8 != (data is not None):
         raise InputError("--int8 and --data go together: the pairs give the ranges of the network's values.")
@@ -86,9 +87,9 @@ def export(
     with torch.no_grad(), seeded("export"):
         expected = whole(checked)
         graph = _trace(whole, traced, multiple, least, dynamic=not size)
-    facts = {"info": asdict(restorer.info), "multiple": multiple, "min_size": least, "precision": "fp32"}
+    facts = {"info": stored_info(restorer), "multiple": multiple, "min_size": least, "precision": "fp32"}
     facts |= {"parameters": count_parameters(restorer), "macs": count_macs(restorer)}
-    with atomic_path(output) as partial:
+    with atomic_path(output, by="export") as partial:
         _save(graph, partial, facts)
         exported = OnnxRestorer(partial)
         exported.path = "The graph"
