@@ -19,10 +19,11 @@ METADATA_KEY = "udctoolbox"
 _REGISTRIES = {registry.name: registry for registry in (RESTORERS, GENERATORS)}
 
 
-def save(model: Model, path: PathLike, *, half: bool = False) -> Path:
+def save(model: Model, path: PathLike, *, half: bool = False, by: str | None = None) -> Path:
     """Write a restorer or a generator, with its ``info``, to one self-describing file.
 
     ``half`` stores trainable parameters as float16, which halves a network's file; buffers keep their precision.
+    A file at ``path`` is replaced, unless ``by`` names a command that did not write it.
     """
     header = {"format": FORMAT, "kind": model.registry.name, "config": model.config(), "info": stored_info(model)}
     halved = {name for name, parameter in model.named_parameters() if half and parameter.requires_grad}
@@ -30,7 +31,7 @@ def save(model: Model, path: PathLike, *, half: bool = False) -> Path:
         name: tensor.to("cpu", torch.float16 if name in halved else None).clone(memory_format=torch.contiguous_format)
         for name, tensor in model.state_dict().items()
     }
-    with atomic_path(path) as partial:
+    with atomic_path(path, by=by) as partial:
         partial.write_bytes(serialise(tensors, {METADATA_KEY: json.dumps(header)}))
     return Path(path)
 
