@@ -11,7 +11,7 @@ import pytest
 import torch
 
 TINY = dict(type="DWFormer", width=8, depths=(1, 1, 1, 1, 1))
-OTHERS = [logging.getLogger(name) for name in ("", "pooch", "onnxscript", "numba", "PIL")]
+OTHERS = [logging.getLogger(name) for name in ("", "urllib3", "onnxscript", "numba", "PIL")]
 
 
 def host_state(model=None):

@@ -1,6 +1,7 @@
 """The entry point. Commands import the library inside their functions, so that ``--help`` needs no torch."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -52,6 +53,8 @@ app.command()(plugins.plugins)
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 2 when the input is wrong, and 1 for anything else."""
     tune_process()
+    if isinstance(sys.stdout, TextIOWrapper):  # an encoding such as Windows' cp1252 may lack a name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="udctool")
     except (InputError, DivergedError, FloatingPointError, OSError) as error:

@@ -29,7 +29,10 @@ def bundled_configs() -> dict[str, Path]:
 
 def add_configs(folder: PathLike) -> None:
     """Make a folder's configs available by name. A plugin calls this when it is imported."""
-    _plugin_folders.append(Path(folder).resolve())
+    from udctoolbox.registry import if_plugin_fails
+
+    _plugin_folders.append(path := Path(folder).resolve())
+    if_plugin_fails(lambda: _plugin_folders.remove(path))
 
 
 def find_config(name: PathLike, folder: Path = Path()) -> Path:

@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from numbers import Integral, Real
@@ -95,12 +95,16 @@ class ComponentRegistry(Registry):
             raise InputError(f"{name} cannot be built with these arguments: {error}") from error
 
     def _register_module(self, module: type, module_name: Any = None, force: bool = False) -> None:
-        if not module.__module__.startswith("udctoolbox."):
+        if foreign := not module.__module__.startswith("udctoolbox."):
             _import_modules(self.packages)  # built-ins go first, so that it is the plugin that loses a name clash
+        known = self.module_dict
         for name in [module_name] if isinstance(module_name, str) else module_name or [module.__name__]:
-            if name in self.module_dict and not force:
-                first, second = _package_of(self.module_dict[name]), _package_of(module)
+            if name in known and not force:
+                first, second = _package_of(known[name]), _package_of(module)
                 raise InputError(f"{first} and {second} both have a {self.name} called {name!r}. One must rename it.")
+            if foreign:
+                undo = partial(known.update, {name: known[name]}) if name in known else partial(known.pop, name, None)
+                if_plugin_fails(undo)
         super()._register_module(module, module_name, force)
 
 
@@ -114,6 +118,7 @@ def _import_modules(packages: tuple[str, ...]) -> None:
 
 _plugin_packages: dict[str, str] = {}  # top-level module -> distribution
 _loading = threading.RLock()
+_undoing: list[list[Callable[[], object]]] = []  # for each plugin that is loading, the innermost last
 
 
 @cache
@@ -131,13 +136,22 @@ def _load(pending: list[Any]) -> None:
     _plugin_packages.update({entry.module.partition(".")[0]: entry.dist.name for entry in pending})
     while pending:  # taken off the list first, because a plugin may look components up while it loads
         entry = pending.pop(0)
+        _undoing.append([])
         try:
             entry.load()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             note(f"Skipped the plugin {entry.name!r} of {entry.dist.name}: {type(error).__name__}: {error}")
-            for components in (registry.module_dict for registry in REGISTRIES):  # half a plugin is not to be trusted
-                for name in [name for name, kind in components.items() if _package_of(kind) == entry.dist.name]:
-                    del components[name]
+            for undo in reversed(_undoing[-1]):  # half a plugin is not to be trusted
+                undo()
+        finally:
+            _undoing.pop()
+
+
+def if_plugin_fails(undo: Callable[[], object]) -> None:
+    """Have a registration taken back, should the plugin that is making it go on to raise."""
+    with _loading:
+        if _undoing:
+            _undoing[-1].append(undo)
 
 
 def _package_of(component: type) -> str:

@@ -88,3 +88,28 @@ def test_info_is_checked_when_built_saved_and_read(model_file, wrong):
     for call in (lambda: ModelInfo(**wrong), lambda: udctoolbox.save(model, "m"), lambda: udctoolbox.load(changed)):
         with pytest.raises(InputError, match=field):
             call()
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        dict(type="DWFormer", depths=[8, 8, 8_000_000, 6, 6]),
+        dict(type="DWFormer", width=30_000),
+        dict(type="NAFNet", width=8, depths=[1] * 100_001),
+        dict(
+            type="Wiener",
+            camera=dict(type="Camera", stages=dict(optics=dict(type="FittedOptics", frame_size=[10**5] * 2))),
+        ),
+    ],
+)
+def test_a_model_far_larger_than_its_weights_is_never_built(model_file, config):
+    with pytest.raises(InputError, match=r"changed\.safetensors.*far larger"):
+        udctoolbox.load(rewrite(model_file, config=config))
+
+
+def test_a_file_records_the_pairs_that_models_inside_it_have_seen(model_file):
+    model = udctoolbox.load(model_file)
+    model.info.training_data, model.inner = ["own"], Cascade(stages=dict(clip=dict(type="Clip")))
+    model.inner.info.training_data = ["camera's"]
+    assert udctoolbox.load(udctoolbox.save(model, "m.safetensors")).info.training_data == ["own", "camera's"]
+    assert model.info.training_data == ["own"]

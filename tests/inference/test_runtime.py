@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 import udctoolbox
 from udctoolbox import InputError
+from udctoolbox.inference import cost
 from udctoolbox.inference.cost import count_macs
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.layers.tiling import tiled
@@ -74,6 +75,25 @@ def test_precision_is_recorded_and_falls_back_when_it_overflows(monkeypatch):
 
 def test_macs_of_one_convolution_by_hand():
     assert count_macs(OneConvolution()) == 3 * 3 * 5 * 5 * 256 * 256
+
+
+def test_macs_include_attention_and_a_network_that_runs_on_whole_frames():
+    class Early(OneConvolution):
+        frame_size = (64, 96)
+
+        def prepare(self, frame):
+            return self.layer(F.conv2d(frame, torch.ones(3, 3, 1, 1)))  # a camera's own convolutions are left out
+
+        def forward(self, prepared):
+            return F.scaled_dot_product_attention(prepared, prepared, prepared)
+
+    assert count_macs(Early()) == 3 * 3 * 5 * 5 * 256**2 + 3 * 2 * 256**3
+
+
+def test_latency_never_includes_the_first_run(monkeypatch):
+    seconds = iter([60.0, 4.0])
+    monkeypatch.setattr(cost, "_timed", lambda runtime, *arguments: (runtime(*arguments), next(seconds))[1])
+    assert udctoolbox.measure(OneConvolution(), (8, 8)).latency_ms == 4000
 
 
 def test_bench(udctool, model_file):

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,7 @@ import pytest
 from huggingface_hub import constants
 
 import udctoolbox
+from udctoolbox.zoo import download
 from udctoolbox.zoo.download import pull
 
 
@@ -18,15 +20,19 @@ def server(model_file):
     content = model_file.read_bytes()
 
     class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            self.send_response(404 if httpd.fault == "missing" else 200)
-            for key, value in {"Content-Length": len(content), "ETag": '"tiny"', "X-Repo-Commit": "a" * 40}.items():
-                self.send_header(key, str(value))
+        def answer(self):
+            busy = httpd.fault == "busy" and len(httpd.requests) == 1
+            self.send_response(404 if httpd.fault == "missing" else 503 if busy else 200)
+            self.send_header("Content-Length", str(len(content)))
             self.end_headers()
 
         def do_GET(self):
             httpd.requests.append(self.path)
-            self.do_HEAD()
+            if httpd.fault != "silent":
+                self.answer()
+            if httpd.fault in ("silent", "stalled"):
+                httpd.over.wait()
+                return
             self.wfile.write({"cut": content[:1000], "changed": content[::-1]}.get(httpd.fault, content))
 
         def log_message(self, *arguments):
@@ -34,8 +40,10 @@ def server(model_file):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
         httpd.fault, httpd.requests, httpd.url = None, [], f"http://127.0.0.1:{httpd.server_port}"
+        httpd.over = threading.Event()
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
         yield httpd
+        httpd.over.set()
         httpd.shutdown()
 
 
@@ -63,14 +71,34 @@ def test_any_command_fetches_a_model_once(server, publish, udctool, pairs):
     assert udctoolbox.load("mine") and len(server.requests) == 2
 
 
-@pytest.mark.parametrize("fault", ["cut", "changed", "missing"])
-def test_a_failed_download_leaves_no_file(server, publish, udctool, fault):
-    publish(f"{server.url}/tiny.safetensors")
+@pytest.fixture(params=["url", "hub"])
+def published(request, server, publish, monkeypatch):
+    monkeypatch.setattr(constants, "ENDPOINT", server.url)
+    monkeypatch.setattr(
+        constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + "/{repo_id}/resolve/{revision}/{filename}"
+    )
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    file = "tiny.safetensors"
+    publish(f"hf://lab/models@v1/{file}" if request.param == "hub" else f"{server.url}/lab/models/resolve/v1/{file}")
+
+
+@pytest.mark.parametrize("fault", ["cut", "changed", "missing", "silent", "stalled"])
+def test_a_failed_download_leaves_no_file(server, published, udctool, fault, monkeypatch):
     server.fault = fault
-    code, _, error = udctool("zoo", "pull", "mine")
+    with monkeypatch.context() as patch:
+        patch.setattr(download, "TIMEOUT_S", 0.05)
+        code, _, error = udctool("zoo", "pull", "mine")
     assert code == 1 and "Could not fetch mine" in error and not cached()
     server.fault = None
     assert udctool("zoo", "pull", "mine").code == 0
+
+
+def test_a_busy_server_is_asked_again_and_others_can_read_the_file(server, published, model_file, request):
+    server.fault, umask = "busy", os.umask(0o022)
+    request.addfinalizer(lambda: os.umask(umask))
+    assert pull("mine").read_bytes() == model_file.read_bytes() and pull("mine").stat().st_mode & 0o777 == 0o644
+    assert server.requests == ["/lab/models/resolve/v1/tiny.safetensors"] * 2
 
 
 def test_downloads_can_share_a_cache(server, publish, model_file):
@@ -78,16 +106,6 @@ def test_downloads_can_share_a_cache(server, publish, model_file):
     with ThreadPoolExecutor(4) as pool:
         paths = set(pool.map(pull, ["mine"] * 4))
     assert [path.read_bytes() for path in paths] == [model_file.read_bytes()] and len(cached()) == 1
-
-
-def test_a_hub_repository(server, publish, monkeypatch, model_file):
-    template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
-    monkeypatch.setattr(constants, "ENDPOINT", server.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    publish("hf://lab/models@v1/tiny.safetensors")
-    assert pull("mine").read_bytes() == pull("mine").read_bytes() == model_file.read_bytes()
-    assert server.requests == ["/lab/models/resolve/v1/tiny.safetensors"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -71,8 +71,12 @@ def _refuse_foreign(path: Path, command: str | None) -> None:
 
 
 def _entry(name: str, content: Path, command: str) -> bytes:
-    with content.open("rb") as file:
-        return json.dumps([command, name, hashlib.file_digest(file, "sha256").hexdigest()]).encode() + b"\n"
+    return json.dumps([command, name, sha256(content)]).encode() + b"\n"
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager
@@ -114,7 +118,7 @@ def _sync(path: Path) -> None:
 def write_text(path: PathLike, text: str, *, by: str | None = None) -> None:
     """Write UTF-8 text atomically. For ``by``, see ``atomic_path``."""
     with atomic_path(path, by=by) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")  # for file names that are not UTF-8
 
 
 def cache_dir(name: str) -> Path:

@@ -7,6 +7,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save as serialise
 
+from udctoolbox.core.budget import Budget
 from udctoolbox.core.component import Model, ModelInfo, stored_info
 from udctoolbox.core.files import PathLike, atomic_path
 from udctoolbox.core.migrations import migrate_config
@@ -46,14 +47,14 @@ def read(path: PathLike) -> Model:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (not a dict)
         if header["format"] > FORMAT:
             raise InputError(f"it has format {header['format']}, and this release reads up to {FORMAT}. Upgrade.")
-        with seeded("initial weights"):
+        with seeded("initial weights"), Budget(tensors):
             model: Model = _REGISTRIES[header["kind"]].build(migrate_config(header["config"]))
         model.info = ModelInfo(**header["info"])
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error
     except SafetensorError as error:
         raise InputError(f"{foreign}: it is cut short or in another format ({error}). {remedy}") from error
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{foreign}: it does not describe its model. {remedy}") from error
     try:
         model.load_state_dict(tensors)

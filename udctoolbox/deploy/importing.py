@@ -1,16 +1,15 @@
 """``udctool import``: bare weights into a model file, without running any code from them."""
 
-import pickle
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from udctoolbox.core import modelfile
+from udctoolbox.core.budget import Budget
 from udctoolbox.core.component import ModelInfo
 from udctoolbox.core.files import PathLike, check_output
 from udctoolbox.core.seeding import seeded
@@ -39,7 +38,11 @@ def import_weights(
     output = check_output(output, ".safetensors", new=True)
     state = _read_state(Path(weights))
     if model:
-        restorer: Restorer = RESTORERS.build(model)
+        try:
+            with Budget(state):
+                restorer: Restorer = RESTORERS.build(model)
+        except InputError as error:
+            raise InputError(f"Cannot import {weights}: {error}") from error
         try:
             restorer.load_state_dict(state)
         except RuntimeError as error:
@@ -65,9 +68,11 @@ def _read_state(path: Path) -> dict[str, Tensor]:
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
         state = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, KeyError, IndexError) as error:
+    except PermissionError:
+        raise
+    except Exception as error:  # damage surfaces in the zip reader or the unpickler, as almost any type
         raise InputError(
-            f"{path} is damaged, or holds more than tensors, and loading that could run code. "
+            f"{path} is cut short or damaged, or holds more than tensors, and loading that could run code. "
             "Save the weights alone, with torch.save(model.state_dict(), ...)."
         ) from error
     if isinstance(state, Mapping):

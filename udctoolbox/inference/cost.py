@@ -10,10 +10,11 @@ from typing import Any
 
 import psutil
 import torch
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
-from udctoolbox.core.devices import Device, device_name, in_eval_mode
+from udctoolbox.core.devices import Device, device_name, twin
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import DEFAULT_SIZE
@@ -37,7 +38,7 @@ class Cost:
     macs: int
     """Multiply-accumulates of the network's convolutions and matrix products, for one 256x256 image."""
     latency_ms: float
-    """For one frame of ``size`` that is on the device already, ``prepare`` included."""
+    """For one frame of ``size`` that is on the device already, ``prepare`` included, once kernels are compiled."""
     peak_memory_mb: float
     """Of the whole process on a CPU; of torch's tensors on a GPU."""
     size: tuple[int, int]
@@ -56,9 +57,8 @@ def measure(
     with seeded("cost"):
         frame = torch.rand(1, *size, restorer.channels).permute(0, 3, 1, 2).to(restorer.device)
     with _peak_memory(restorer.device) as peak:
-        times = [_timed(runtime, restorer, frame)]
-        if times[0] < 3 * _SECONDS or frame.is_cuda:  # a quick first run is mostly compiling and warming up
-            times = [_timed(runtime, restorer, frame)]
+        _timed(runtime, restorer, frame)  # which compiles kernels and builds a camera's inverse, however long it takes
+        times: list[float] = []
         while sum(times) < _SECONDS and len(times) < 30:
             times.append(_timed(runtime, restorer, frame))
     counts = count_parameters(restorer), count_macs(restorer)
@@ -74,22 +74,34 @@ def count_parameters(restorer: Restorer) -> int:
 
 
 def count_macs(restorer: Restorer) -> int:
-    """See ``Cost.macs``. Attention is counted; ``prepare`` and element-wise work are not."""
+    """See ``Cost.macs``. Attention is counted, and any network that ``prepare`` runs; element-wise work is not."""
     if isinstance(restorer, OnnxRestorer):
         return int(restorer.facts.get("macs", 0))
-    restorer, size = in_eval_mode(restorer), restorer.frame_size or (MACS_SIZE, MACS_SIZE)
+    restorer, size = twin(restorer), restorer.frame_size or (MACS_SIZE, MACS_SIZE)
+    whole_frame, on_crop = _Counter(running=0), _Counter(running=1)
+    for part in restorer.modules():
+        if any(isinstance(layer, nn.Conv2d | nn.Linear) for layer in part.modules()):  # a network, unlike a camera
+            part.register_forward_pre_hook(lambda *_: whole_frame.nest(1))
+            part.register_forward_hook(lambda *_: whole_frame.nest(-1))
     with torch.inference_mode(False), torch.no_grad(), seeded("cost", device=restorer.device):
-        prepared = restorer.prepare(torch.zeros(1, restorer.channels, *size, device=restorer.device))
+        with whole_frame:
+            prepared = restorer.prepare(torch.zeros(1, restorer.channels, *size, device=restorer.device))
         crop = pad_to_multiple(prepared.new_zeros(1, prepared.shape[1], MACS_SIZE, MACS_SIZE), restorer.multiple)
-        with _Counter() as counter:
+        with on_crop:
             restorer(crop)
-    return counter.flops // 2
+    return (on_crop.flops + whole_frame.flops * MACS_SIZE**2 // (size[0] * size[1])) // 2
 
 
 class _Counter(TorchDispatchMode):
     """torch's formulas, in this thread alone. Its own FlopCounterMode hooks every module of the process."""
 
-    flops = 0
+    def __init__(self, running: int) -> None:
+        super().__init__()
+        self.flops, self.running = 0, running
+
+    def nest(self, change: int) -> None:
+        """A network starts or ends. Work is counted while any is running."""
+        self.running += change
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -99,7 +111,7 @@ class _Counter(TorchDispatchMode):
         result, operator = function(*args, **kwargs or {}), function.overloadpacket
         if operator is torch.ops.aten._scaled_dot_product_flash_attention_for_cpu:  # which has no formula of its own
             operator = torch.ops.aten._scaled_dot_product_flash_attention
-        if operator in flop_registry:
+        if self.running and operator in flop_registry:
             self.flops += flop_registry[operator](*args, **kwargs or {}, out_val=result)
         return result
 

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from udctoolbox.core.console import note
 from udctoolbox.core.files import PathLike
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.registry import check_arguments, load_plugins
+from udctoolbox.registry import check_arguments, if_plugin_fails, load_plugins
 
 FORMAT = 1
 _BUNDLED = Path(__file__).with_name("index.json")
@@ -37,7 +37,8 @@ class Card:
 
 def add_index(path: PathLike) -> None:
     """Make an index's models available by name. A plugin calls this when it is imported."""
-    _added.append(Path(path).resolve())
+    _added.append(index := Path(path).resolve())
+    if_plugin_fails(lambda: _added.remove(index))
 
 
 def cards() -> dict[str, Card]:

@@ -35,8 +35,17 @@ def load(source: ModelLike) -> Model:
         return modelfile.read(path)
     if str(source) in (named := cards()):
         return modelfile.read(pull(str(source)))
+    if (path / "adapt.json").is_file():
+        raise InputError(
+            f"{path} is the folder of an adapt job. Give the .safetensors file that `udctool adapt` wrote with -o. "
+            "If there is none yet, finish the job with --resume."
+        )
     if path.is_dir():
-        raise InputError(f"{path} holds no {MODEL_FILE}. If its training was interrupted, finish it with --resume.")
+        inside = min([*path.glob(f"*/{MODEL_FILE}"), *path.glob("*.safetensors")], default=None)
+        remedy = f"Name a model file, such as {inside}." if inside else "Give a zoo name, a model file or a work dir."
+        if (path / "run.json").is_file():
+            remedy = "Its training was interrupted or is still running. Finish it with --resume."
+        raise InputError(f"{path} holds no {MODEL_FILE}. {remedy}")
     if path.suffix or len(path.parts) > 1:
         raise InputError(f"There is no model file {path}.")
     raise unknown("model", str(source), [*named, *generator_configs()])
