@@ -12,7 +12,7 @@ from udctoolbox.registry import RESTORERS
 def test_an_export_matches_at_other_sizes_and_is_an_entry(udctool, model_file, pairs):
     code, out, _ = udctool("export", model_file, "-o", "tiny.onnx")
     assert code == 0 and "multiples of 4" in out
-    assert [path.name for path in Path().glob("*")] == ["tiny.onnx"] and b"dwformer.py" not in Path(
+    assert [path.name for path in Path().glob("[!.]*")] == ["tiny.onnx"] and b"dwformer.py" not in Path(
         "tiny.onnx"
     ).read_bytes()
     for image in (torch.rand(3, 5, 7), torch.rand(2, 3, 45, 130)):

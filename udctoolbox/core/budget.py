@@ -26,7 +26,7 @@ class Budget(TorchFunctionMode):
     def __init__(self, weights: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.tensors = _TIMES * len(weights) + _SPARE_TENSORS
-        self.values = _TIMES * sum(tensor.numel() for tensor in weights.values()) + _SPARE_VALUES
+        self.values: float = _TIMES * sum(tensor.numel() for tensor in weights.values()) + _SPARE_VALUES
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
