@@ -9,14 +9,14 @@ from udctoolbox.degradations.base import Degradation
 from udctoolbox.registry import DEGRADATIONS
 
 REACH = 2
-"""Noise is correlated over this many 2x2 cells each way."""
+"""Noise is correlated over this many 2x2 Bayer blocks each way."""
 
 
 @DEGRADATIONS.register_module()
 class FittedNoise(Degradation):
     """Signal-dependent, demosaiced noise and hot pixels as ``udctool calibrate`` fits them; then clipping and rounding.
 
-    A *site* is one channel at one position of a 2x2 cell. White noise is filtered from sites to sites, which gives
+    A *site* is one channel at one position of a Bayer block. White noise is filtered from sites to sites, which gives
     each Bayer phase its own deviation and correlates neighbours and channels without knowing the demosaicing method.
 
     Args:

@@ -1,11 +1,14 @@
 """The diffusion restorer (Masud and Ali 2023, Section 3.2)."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
+from udctoolbox.camera.model import camera_in
+from udctoolbox.core.component import ModelInfo
 from udctoolbox.diffusion.base import Sampler
 from udctoolbox.diffusion.estimator import NoiseEstimator
 from udctoolbox.diffusion.networks import UNetDenoiser
@@ -56,6 +59,11 @@ class Diffusion(Restorer):
         """Restore with another sampler, or its config, from now on and once saved."""
         self.sampler: Sampler = SAMPLERS.build(sampler).to(self.device)
         self.arguments["sampler"], self.frame_size = self.sampler, self.sampler.frame_size
+        if camera := camera_in(self.sampler):  # the model has now seen the pairs that the camera was fitted to
+            seen = list(dict.fromkeys([*self.info.training_data, *camera.info.training_data]))
+            terms = dict.fromkeys(f"{self.info.licence}; {camera.info.licence}".split("; "))
+            licence = "; ".join(term for term in terms if term != ModelInfo.licence) or ModelInfo.licence
+            self.info = replace(self.info, training_data=seen, licence=licence)
         return self
 
     def use_tile(self, side: int) -> Self:

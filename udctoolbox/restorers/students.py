@@ -47,7 +47,7 @@ class StudentUNet(Restorer):
 
 @RESTORERS.register_module()
 class PhoneUNet(Restorer):
-    """A residual U-Net of 0.27 M parameters on 2x2 cells, made of operators that mobile runtimes have."""
+    """A residual U-Net of 0.27 M parameters on 2x2 blocks, made of operators that mobile runtimes have."""
 
     example = dict(widths=(4, 8, 8))
 

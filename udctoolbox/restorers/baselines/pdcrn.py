@@ -11,9 +11,9 @@ from udctoolbox.restorers.base import Restorer
 _DILATIONS = (3, 2, 1, 1, 1, 1)
 
 
-def haar(cells: Tensor) -> Tensor:
-    """The orthonormal Haar transform of pixel-unshuffled 2x2 cells. It is its own inverse."""
-    a, b, c, d = cells.unflatten(1, (-1, 4)).unbind(2)
+def haar(blocks: Tensor) -> Tensor:
+    """The orthonormal Haar transform of pixel-unshuffled 2x2 blocks. It is its own inverse."""
+    a, b, c, d = blocks.unflatten(1, (-1, 4)).unbind(2)
     return torch.stack([a + b + c + d, a - b + c - d, a + b - c - d, a - b - c + d], 2).flatten(1, 2) / 2
 
 
