@@ -15,7 +15,23 @@ def restore(
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The results' folder, or a .zip: a 2020 challenge submission.")
     ],
-    input_space: Annotated[str | None, typer.Option(help="linear or srgb.", show_default="the model's")] = None,
+    input_space: Annotated[
+        str | None, typer.Option(help="linear or srgb.", show_default="what the file declares, or else the model's")
+    ] = None,
+    turn: Annotated[
+        int, typer.Option(help="Degrees clockwise by which the stored pixels are turned from the sensor's frame.")
+    ] = 0,
+    mirror: Annotated[bool, typer.Option("--mirror", help="They were mirrored, before any turn.")] = False,
+    window: Annotated[
+        tuple[int, int, int, int] | None,
+        typer.Option(
+            metavar="LEFT TOP WIDTH HEIGHT", help="The part of the calibrated frame that a crop or zoom shows."
+        ),
+    ] = None,
+    bits: Annotated[
+        int | None, typer.Option(help="The depth of the data in 16-bit files, such as 12.", show_default="recognised")
+    ] = None,
+    dng: Annotated[bool, typer.Option("--dng", help="Save RAW inputs as DNG, not developed.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
     precision: Precision = "auto",
     self_ensemble: SelfEnsemble = False,
@@ -26,9 +42,12 @@ def restore(
         input_space=input_space, overwrite=overwrite, precision=precision, self_ensemble=self_ensemble, device=device
     )
     if output.suffix.lower() == ".zip":
+        if turn or mirror or window or bits or dng:
+            raise udctoolbox.InputError("--turn, --mirror, --window, --bits and --dng need a folder as the output.")
         count = udctoolbox.write_submission(model, inputs, output, **options)
         print(f"Restored {count} image{'s' * (count > 1)} into {output}")
         return
+    options |= dict(turn=turn, mirror=mirror, window=window, bits=bits, dng=dng)
     done = udctoolbox.restore_files(model, inputs, output, **options)
     if done.written:
         print(f"Restored {len(done.written)} image{'s' * (len(done.written) > 1)} into {output}")

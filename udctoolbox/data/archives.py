@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 
-import numpy as np
-
-from udctoolbox.data.pairs import LazyImage, mat_images
+from udctoolbox.data.lazy import LazyImage, mat_images
 from udctoolbox.errors import InputError
-from udctoolbox.io.images import SUFFIXES, is_hidden, read_frame
+from udctoolbox.io.formats import SUFFIXES, open_image
+from udctoolbox.io.frame import Header
+from udctoolbox.io.images import is_hidden
 
 MAX_MEMBER_BYTES = 2 << 30
 
@@ -39,18 +38,13 @@ def zip_images(path: Path) -> tuple[dict[str, LazyImage], bool]:
         name = unicodedata.normalize("NFC", "/".join(image.with_suffix("").parts[depth:]))
         if name in sources:
             raise InputError(f"{sources[name].label} and {image} have the same name. Remove one of them.")
-        sources[name] = LazyImage(f"{path}/{image}", partial(_decode, path, members[image].filename), path)
+        sources[name] = LazyImage(f"{path}/{image}", partial(_open_member, path, members[image].filename), path)
     return sources, True
 
 
-def _decode(path: Path, member: str) -> np.ndarray:
-    with _opened(path) as archive, TemporaryDirectory() as folder:
-        copy = Path(folder) / f"image{PurePosixPath(member).suffix}"
-        copy.write_bytes(archive.read(member))
-        try:
-            return read_frame(copy).pixels
-        except InputError as error:
-            raise InputError(str(error).replace(str(copy), f"{path}/{member}")) from error
+def _open_member(path: Path, member: str) -> Header:
+    with _opened(path) as archive:
+        return open_image(archive.read(member), f"{path}/{member}")
 
 
 @contextmanager

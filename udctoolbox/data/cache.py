@@ -15,6 +15,10 @@ from udctoolbox.core.files import atomic_path, write_text
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.pairs import LazyImage, Pair, fingerprint, scene_fingerprint
 
+_VERSION = 2
+"""Of the way that files are decoded."""
+_PARTS = ("degraded", "clean", "mask")
+
 
 @dataclass(frozen=True)
 class CachedPair:
@@ -26,10 +30,17 @@ class CachedPair:
     shape: tuple[int, int, int]
     fingerprint: str
     scene: str
-    """The fingerprint of the clean image alone, mirrored or not."""
+    """The fingerprint of the clean image alone, mirrored or not, from before any alignment."""
+    mask: Path | None = None
+    """(H, W) of bool: the pixels that count, unless all do."""
+    origin: str | None = None
+    """The pair's fingerprint from before it was aligned."""
 
     def pair(self, peak: float) -> Pair:
-        return Pair(self.name, LazyImage.of_file(self.degraded), LazyImage.of_file(self.clean), peak)
+        degraded, clean = LazyImage.of_file(self.degraded), LazyImage.of_file(self.clean)
+        mask = LazyImage.of_file(self.mask) if self.mask else None
+        origin = (self.origin, self.scene) if self.origin else None
+        return Pair(self.name, degraded, clean, peak, mask=mask, origin=origin, grey=self.shape[2] == 1)
 
 
 def cache_pairs(pairs: Sequence[Pair], folder: Path) -> list[CachedPair]:
@@ -40,16 +51,20 @@ def cache_pairs(pairs: Sequence[Pair], folder: Path) -> list[CachedPair]:
 
 
 def _cache_pair(pair: Pair, folder: Path) -> CachedPair:
-    stamps = [(half.label, file_stamp(half.file) if half.file else None) for half in (pair.degraded, pair.clean)]
-    key = hashlib.sha256(repr(stamps).encode()).hexdigest()[:20]
-    paths, record = (folder / f"{key}-degraded.npy", folder / f"{key}-clean.npy"), folder / f"{key}.json"
+    images = [image for image in (pair.degraded, pair.clean, pair.mask) if image]
+    # An image that is computed has no file to stamp, so its pixels stand in.
+    stamps = [(image.label, file_stamp(image.file) if image.file else fingerprint(image.decode())) for image in images]
+    key = hashlib.sha256(repr((_VERSION, stamps, pair.peak, pair.encoding, pair.grey)).encode()).hexdigest()[:20]
+    paths, record = [folder / f"{key}-{part}.npy" for part in _PARTS[: len(images)]], folder / f"{key}.json"
     if not all(path.exists() for path in (record, *paths)):
         degraded, clean = pair.pixels()
-        save_array(paths[0], degraded)
-        save_array(paths[1], clean)
+        for path, array in zip(paths, (degraded, clean, pair.valid()), strict=False):
+            save_array(path, np.asarray(array))
         write_text(record, json.dumps([clean.shape, fingerprint(degraded, clean), scene_fingerprint(clean)]))
     shape, pair_print, scene_print = json.loads(record.read_text())
-    return CachedPair(pair.name, *paths, tuple(shape), pair_print, scene_print)
+    origin, scene = pair.origin or (None, scene_print)
+    mask = paths[2] if pair.mask else None
+    return CachedPair(pair.name, paths[0], paths[1], tuple(shape), pair_print, scene, mask, origin)
 
 
 def save_array(path: Path, array: np.ndarray) -> None:

@@ -1,10 +1,8 @@
 """Degraded and clean images matched by name, and read on demand."""
 
 import hashlib
-import io
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -12,36 +10,18 @@ import numpy as np
 from torch import Tensor
 
 from udctoolbox.core.threads import read_ahead
+from udctoolbox.data.lazy import LazyImage, brightest_if_dim, folder_images, mat_images, sample  # noqa: F401
 from udctoolbox.errors import InputError, unknown
+from udctoolbox.io.colour import Curve, convert
 from udctoolbox.io.encodings import get_encoding
-from udctoolbox.io.images import grey_to_rgb, list_images, natural_order, read_frame, to_tensor
-
-
-@dataclass(frozen=True)
-class LazyImage:
-    """One image that has not been read yet."""
-
-    label: str
-    """What to call it in a message."""
-    decode: Callable[[], np.ndarray]
-    file: Path | None = None
-
-    @classmethod
-    def of_file(cls, path: Path) -> "LazyImage":
-        return cls(str(path), lambda: read_frame(path).pixels, path)
-
-    @classmethod
-    def of_array(cls, label: str, pixels: np.ndarray) -> "LazyImage":
-        return cls(label, lambda: pixels)
-
-    def pixels(self, peak: float = 1.0, encoding: str = "unit") -> np.ndarray:
-        """(H, W, C) at the image's own depth, checked and decoded, with grey as RGB."""
-        return grey_to_rgb(get_encoding(encoding, peak).read(self.decode(), self.label))
+from udctoolbox.io.formats import FORMATS
+from udctoolbox.io.frame import Frame, Metadata
+from udctoolbox.io.images import apparent_bits, grey_to_rgb, natural_order, note_once, to_pixels, to_tensor
 
 
 @dataclass(frozen=True)
 class Pair:
-    """One scene through the display and without it."""
+    """One scene through the display and without it. It is read as the degraded half lay on the sensor."""
 
     name: str
     degraded: LazyImage
@@ -50,10 +30,33 @@ class Pair:
     """The largest value that float images should hold."""
     encoding: str = "unit"
     """How float files are brought to run from 0 to 1."""
+    mask: LazyImage | None = None
+    """Not zero where a pixel counts. It lies as the upright degraded half does."""
+    origin: tuple[str, str] | None = None
+    """If the pair has been aligned, its ``fingerprint`` and ``scene_fingerprint`` from before."""
+    grey: bool = False
+    """Whether grey files keep one channel. Otherwise they become RGB."""
+
+    def frames(self) -> tuple[Frame, Frame]:
+        """The degraded and the clean half, checked, decoded and in one colour space. Their sizes may differ.
+
+        The pixels lie as on the sensor, and ``geometry.from_sensor`` turns either half upright.
+        """
+        degraded, clean = self.degraded.frame(), self.clean.frame()
+        if clean.raw and not degraded.raw and degraded.encoding.curve != "linear":
+            from udctoolbox.io.raw import develop
+
+            clean = develop(clean)
+        upright, stored = (degraded.pixels, clean.pixels), (degraded.on_sensor().pixels, clean.on_sensor().pixels)
+        # A phone that points down may tag two shots from one tripod differently.
+        if _is_wide(upright[0]) == _is_wide(upright[1]) or _is_wide(stored[0]) != _is_wide(stored[1]):
+            clean = replace(clean, geometry=degraded.geometry)
+        space = _space(degraded)
+        return self._decoded(degraded, self.degraded.label, space), self._decoded(clean, self.clean.label, space)
 
     def pixels(self) -> tuple[np.ndarray, np.ndarray]:
         """The degraded and the clean image, which are sure to have one shape."""
-        degraded, clean = (half.pixels(self.peak, self.encoding) for half in (self.degraded, self.clean))
+        degraded, clean = (frame.pixels for frame in self.frames())
         check_same_shape(self.degraded.label, degraded, self.clean.label, clean)
         return degraded, clean
 
@@ -61,6 +64,68 @@ class Pair:
         """The degraded and the clean image as (C, H, W)."""
         degraded, clean = self.pixels()
         return to_tensor(degraded), to_tensor(clean)
+
+    def valid(self) -> np.ndarray | None:
+        """(H, W) of bool: the pixels that count. ``None`` means all."""
+        if self.mask is None:
+            return None
+        header, mask = self.degraded.header(), self.mask.decode()[..., 0] > 0
+        mask = np.ascontiguousarray(header.geometry.to_sensor(mask))
+        if mask.shape != header.size:
+            raise InputError(f"The mask {self.mask.label} does not have the size of {self.degraded.label}.")
+        return mask
+
+    def space(self) -> str | None:
+        """``"linear"`` or ``"srgb"`` if the degraded file declares its colour space. Other gammas are read as sRGB."""
+        (header := self.degraded.header()).encoding.known_curve(self.degraded.label)
+        return _space(header)
+
+    def read_output(self, output: LazyImage) -> np.ndarray:
+        """A restored image of this pair, which is stored upright, read as the pair's own halves are."""
+        header, frame = self.degraded.header(), replace(output, bits=self.clean.bits).frame()
+        if header.raw and not frame.raw and frame.encoding.curve == "srgb":
+            raise InputError(
+                f"{output.label} is developed, but RAW pairs are scored in the camera's colours. Restore with --dng."
+            )
+        as_stored = header.geometry.turn % 180 and frame.pixels.shape[:2] == header.size != header.size[::-1]
+        frame = frame if as_stored else replace(frame, geometry=header.geometry)  # other programs may ignore the tag
+        pixels = self._decoded(frame, output.label, _space(header)).pixels
+        if pixels.shape[:2] != header.size:
+            sizes = [f"{width}x{height}" for height, width in (pixels.shape[:2], header.size)]
+            raise InputError(
+                f"{output.label} is {sizes[0]}, but {self.degraded.label} is {sizes[1]}. They must have the same size."
+            )
+        return pixels
+
+    def _decoded(self, frame: Frame, label: str, space: str | None) -> Frame:
+        pixels = get_encoding(self.encoding, self.peak).read(frame.on_sensor().pixels, label)
+        curve: Curve | None = frame.encoding.curve
+        if space and curve != space and _space(frame):
+            assert curve is not None
+            dtype = np.float32 if pixels.dtype.kind == "f" else np.uint16
+            pixels, curve = to_pixels(convert(to_tensor(pixels), curve, space), dtype), space
+        pixels = np.ascontiguousarray(pixels if self.grey else grey_to_rgb(pixels))
+        return replace(frame, pixels=pixels, alpha=None, encoding=replace(frame.encoding, curve=curve))
+
+
+def _is_wide(pixels: np.ndarray) -> bool:
+    return pixels.shape[1] > pixels.shape[0]
+
+
+def _space(image: Metadata) -> str | None:
+    curve = image.encoding.curve
+    return "linear" if curve == "linear" else "srgb" if curve == "srgb" or isinstance(curve, float) else None
+
+
+def declared_space(pairs: Sequence[Pair]) -> str | None:
+    """The colour space that a sample of the pairs declares, if any does. They must agree."""
+    spaces = {space: pair for pair in sample(pairs) if (space := pair.space())}
+    if len(spaces) > 1:
+        raise InputError(
+            f"{spaces['linear'].degraded.label} is declared linear, but {spaces['srgb'].degraded.label} sRGB. "
+            "Use pairs of one kind, or pass --input-space if a tag is wrong."
+        )
+    return next(iter(spaces), None)
 
 
 def read_pairs(pairs: Iterable[Pair]) -> Iterator[tuple[Pair, np.ndarray, np.ndarray]]:
@@ -95,48 +160,13 @@ def dataset_fingerprint(fingerprints: Iterable[str]) -> str:
     return hashlib.sha256("".join(sorted(fingerprints)).encode()).hexdigest()[:16]
 
 
-def folder_images(folder: Path) -> dict[str, LazyImage]:
-    """A folder's images by name: the path below the folder, without its extension."""
-    sources: dict[str, LazyImage] = {}
-    for path in list_images(folder):
-        name = unicodedata.normalize("NFC", path.relative_to(folder).with_suffix("").as_posix())
-        if name in sources:
-            raise InputError(f"{sources[name].label} and {path} have the same name. Remove one of them.")
-        sources[name] = LazyImage.of_file(path)
-    return sources
-
-
-def mat_images(path: Path, content: bytes | None = None) -> dict[str, LazyImage]:
-    """The frames of a .mat file's (N, H, W, C) array, named by their index. ``content`` stands in for the file."""
-    from scipy.io import loadmat, whosmat
-
-    def parse(reader: Callable[..., object], **options: object) -> object:
-        try:
-            return reader(path if content is None else io.BytesIO(content), **options)
-        except Exception as error:  # scipy raises half a dozen types for a damaged file
-            raise InputError(f"{path} is cut short, damaged or newer than MATLAB's v7 format: {error}") from error
-
-    stacks = [(key, shape) for key, shape, _ in parse(whosmat) if len(shape) == 4]  # type: ignore[attr-defined]
-    if len(stacks) != 1:
-        raise InputError(f"{path} must hold one array of shape (images, height, width, channels), not {len(stacks)}.")
-    ((key, shape),) = stacks
-
-    @cache
-    def stack() -> np.ndarray:
-        return np.ascontiguousarray(parse(loadmat, variable_names=[key])[key])  # type: ignore[index]
-
-    def source(index: int) -> LazyImage:
-        return LazyImage(f"{path}[{index}]", lambda: stack()[index], path)
-
-    return {str(index): source(index) for index in range(shape[0])}
-
-
 def match(
     degraded: Mapping[str, LazyImage],
     clean: Mapping[str, LazyImage],
     where: object,
     peak: float = 1.0,
     encoding: str = "unit",
+    masks: Mapping[str, LazyImage] | None = None,
 ) -> list[Pair]:
     """Pair images by name, in natural order. Any image without a partner is an error that lists them all."""
     orphans = [
@@ -145,8 +175,22 @@ def match(
     if orphans:
         raise InputError(f"These images have no partner of the same name; add it or remove them:{listing(orphans)}")
     if not degraded:
-        raise InputError(f"{where} holds no PNG, JPEG, TIFF or .npy images.")
-    return [Pair(name, degraded[name], clean[name], peak, encoding) for name in sorted(degraded, key=natural_order)]
+        raise InputError(f"{where} holds no {FORMATS} images.")
+
+    @cache
+    def bits() -> int:
+        """Clean images reach towards white, so they tell 12-bit data from a dark picture, as degraded ones cannot."""
+        brightest = brightest_if_dim([*clean.values()])
+        if (found := apparent_bits(brightest[0]) if brightest else 16) < 16:
+            message = f"Taking the 16-bit files of {where} and their partners to hold {found}-bit data"
+            note_once(f"{message}, as no clean image that was sampled passes {2**found - 1}.", Path.cwd())
+        return found
+
+    def pair(name: str) -> Pair:
+        halves = replace(degraded[name], bits=bits), replace(clean[name], bits=bits)
+        return Pair(name, *halves, peak, encoding, (masks or {}).get(name))
+
+    return [pair(name) for name in sorted(degraded, key=natural_order)]
 
 
 def without(pairs: Sequence[Pair], names: Sequence[object]) -> list[Pair]:

@@ -2,21 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device
 from udctoolbox.core.files import PathLike, make_folder, one_or_more
 from udctoolbox.core.threads import read_ahead
+from udctoolbox.data.lazy import LazyImage, brightest_if_dim
 from udctoolbox.errors import InputError
-from udctoolbox.inference.images import ready, restore_pixels
+from udctoolbox.inference.frames import FrameRestorer
+from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.io.colour import check_space
 from udctoolbox.io.encodings import get_encoding
-from udctoolbox.io.formats import encode
+from udctoolbox.io.formats import COMMON_SUFFIXES, FORMATS, LOSSLESS_SUFFIXES, RAW_SUFFIXES, encode, open_image
 from udctoolbox.io.frame import Frame
-from udctoolbox.io.images import SUFFIXES, list_images, read_frame, write_frame
+from udctoolbox.io.geometry import Geometry, Window
+from udctoolbox.io.images import apparent_bits, passed_over, read_frame, scan_folder, write_frame
 from udctoolbox.zoo.loading import ModelLike
 
 
@@ -27,6 +32,8 @@ class Restored:
     written: list[Path] = field(default_factory=list)
     failed: dict[Path, str] = field(default_factory=dict)
     """Why each of the other inputs was not restored."""
+    skipped: list[Path] = field(default_factory=list)
+    """The files in the folders that are not images by their names."""
 
 
 def restore_files(
@@ -35,27 +42,42 @@ def restore_files(
     output: PathLike,
     *,
     input_space: str | None = None,
+    turn: int = 0,
+    mirror: bool = False,
+    window: Window | None = None,
+    bits: int | None = None,
+    dng: bool = False,
     overwrite: bool = False,
     precision: str = "auto",
     self_ensemble: bool = False,
     device: Device = None,
 ) -> Restored:
-    """Restore files and folders into ``output``, with the same stems, depth and format; a JPEG becomes a PNG.
+    """Restore files and folders into ``output``, with the same stems and depth. PNG, TIFF and .npy keep their format.
+
+    Other formats become PNG; with ``dng``, RAW files become DNG. ``input_space`` overrides what files declare, and
+    ``bits`` gives the depth of the data in 16-bit files. For ``window``, ``mirror`` and ``turn``, see ``Geometry``.
 
     A bad file does not stop the others. An input is never overwritten, and another file only with ``overwrite``.
     """
-    restorer, runtime, result = ready(model, device), Runtime(precision, self_ensemble), Restored()
-    runtime.check(restorer)
-    check_space(input_space or restorer.info.input_space)
-    jobs = _plan(one_or_more(inputs), output, result)
+    if bits is not None and not 9 <= bits <= 16:
+        raise InputError(f"The data in a 16-bit file has 9 to 16 bits, not {bits}.")
+    runtime, result = Runtime(precision, self_ensemble), Restored()
+    restore = FrameRestorer(ready(model, device), runtime, input_space, Geometry(turn, mirror, window), dng)
+    jobs, say = _plan(one_or_more(inputs), output, dng, result), cache(note)
+    if result.skipped:
+        note(passed_over(result.skipped))
     if jobs:
         make_folder(output)
-        if input_space is None:
+
+    @cache
+    def bits_in(folder: Path) -> int:
+        """The depth of the data in a folder's 16-bit files, which is asked only if one of them leaves doubt."""
+        found = brightest_if_dim([LazyImage.of_file(source) for source in jobs if source.parent == folder])
+        if (depth := restore.bits_of(*found) if found else 16) < 16:
             note(
-                f"Taking the input to be {restorer.info.input_space}, as the model's is; --input-space overrides that."
+                f"Taking the 16-bit files in {folder} to hold {depth}-bit data, from its range. --bits overrides that."
             )
-        if restorer.info.encoding != "unit":
-            note(f"Taking float files to hold {get_encoding(restorer.info.encoding).summary}, as in training.")
+        return depth
 
     def read(source: Path) -> tuple[Path, Frame | None]:
         try:
@@ -66,11 +88,17 @@ def restore_files(
 
     def restore_each() -> Iterator[tuple[Path, Frame]]:
         for source, frame in bar.track(read_ahead(read, jobs), len(jobs), description="Restoring"):
+            if frame is None:
+                continue
             try:
-                if frame is not None:
-                    runtime.expect(len(jobs) * frame.pixels[..., 0].size)
-                    pixels = restore_pixels(restorer, frame.pixels, input_space, name=source, runtime=runtime)
-                    yield source, replace(frame, pixels=pixels)
+                for assumption in _assumptions(restore, frame):
+                    say(assumption)
+                runtime.expect(len(jobs) * frame.pixels[..., 0].size)
+                restore.keep_raw = jobs[source].suffix == ".dng"
+                if restore.keep_raw and not frame.raw:
+                    raise InputError(f"{source} is not a RAW file, despite its name. Restore it without --dng.")
+                depth = bits or (16 if apparent_bits(frame) == 16 else bits_in(source.parent))
+                yield source, restore(frame, source, depth)
             except InputError as error:
                 result.failed[source] = str(error) if str(source) in str(error) else f"{source}: {error}"
 
@@ -78,7 +106,7 @@ def restore_files(
         source, frame = job
         if overwrite or not jobs[source].exists():
             write_frame(jobs[source], frame)
-        elif jobs[source].read_bytes() != encode(frame, jobs[source].suffix.lower()):
+        elif not _holds(jobs[source], frame):
             result.failed[source] = f"{jobs[source]} exists and differs. Choose another folder, or pass --overwrite."
 
     with progress_bar() as bar:
@@ -87,7 +115,28 @@ def restore_files(
     return result
 
 
-def _plan(inputs: Sequence[PathLike], output: PathLike, result: Restored) -> dict[Path, Path]:
+def _assumptions(restore: FrameRestorer, frame: Frame) -> Iterator[str]:
+    """What a frame is taken to be, beyond the options."""
+    info, curve = restore.restorer.info, frame.encoding.curve
+    if restore.input_space is None and curve is None:
+        yield f"Taking untagged files to be {info.input_space}, as the model's input is; --input-space overrides that."
+    elif restore.input_space is None and curve != info.input_space and not frame.raw:
+        declared = f"gamma {curve}" if isinstance(curve, float) else curve
+        yield f"Files tagged {declared} are converted to {info.input_space} and back; --input-space overrides that."
+    if (encoding := get_encoding(info.encoding)).applies_to(frame.pixels.dtype):
+        yield f"Taking float files to hold {encoding.summary}, as in training."
+
+
+def _holds(path: Path, frame: Frame) -> bool:
+    """Whether a file already has the pixels that writing ``frame`` would give it, as after the same command."""
+    try:
+        old, new = read_frame(path), open_image(encode(frame, path.suffix.lower()), path).decode()
+    except InputError:
+        return False
+    return old.pixels.dtype == new.pixels.dtype and np.array_equal(old.with_alpha(), new.with_alpha())
+
+
+def _plan(inputs: Sequence[PathLike], output: PathLike, dng: bool, result: Restored) -> dict[Path, Path]:
     """Each input's target. Inputs that cannot have a target of their own go to ``result.failed``."""
     folder, jobs = Path(output), {}
     for path in map(Path, inputs):
@@ -96,18 +145,27 @@ def _plan(inputs: Sequence[PathLike], output: PathLike, result: Restored) -> dic
             result.failed[path] = f"{path}: a .mat file is restored into a challenge submission. Use -o NAME.zip."
             continue
         if path.is_dir():
-            sources = {file: file.relative_to(path) for file in list_images(path, skip=folder)}
+            images, others = scan_folder(path, skip=folder)
+            sources = {file: file.relative_to(path) for file in images}
+            result.skipped += others
             if not sources:
-                result.failed[path] = f"{path} holds no PNG, JPEG, TIFF or .npy images."
+                result.failed[path] = f"{path} holds no {FORMATS} images."
         for source, name in sources.items():
-            lossless = source.suffix.lower() in set(SUFFIXES) - {".jpg", ".jpeg"}
-            jobs[source] = folder / (name if lossless else name.with_suffix(".png"))
+            kind = source.suffix.lower()
+            suffix = source.suffix if kind in LOSSLESS_SUFFIXES else ".dng" if dng and kind in RAW_SUFFIXES else ".png"
+            jobs[source] = folder / name.with_suffix(suffix)
 
-    originals = {source.resolve() for source in jobs}
-    claims = Counter(str(target).casefold() for target in jobs.values())  # some file systems ignore case
+    def claims() -> Counter[str]:
+        return Counter(str(target).casefold() for target in jobs.values())  # some file systems ignore case
+
+    claimed = claims()
+    for source, target in jobs.items():  # cameras save IMG_1.dng beside IMG_1.jpg
+        if claimed[str(target).casefold()] > 1 and source.suffix.lower() not in COMMON_SUFFIXES:
+            jobs[source] = target.with_name(source.name + target.suffix)
+    originals, claimed = {source.resolve() for source in jobs}, claims()
     for source, target in jobs.items():
         if target.resolve() in originals or (target.exists() and source.exists() and target.samefile(source)):
             result.failed[source] = f"{source}: its result would overwrite the input {target}. Choose another folder."
-        elif claims[str(target).casefold()] > 1:
+        elif claimed[str(target).casefold()] > 1:
             result.failed[source] = f"{source}: another input would also be saved as {target}. Restore them apart."
     return {source: target for source, target in jobs.items() if source not in result.failed}

@@ -12,8 +12,9 @@ from udctoolbox.core.devices import Device, placed
 from udctoolbox.errors import InputError
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.io.colour import convert
+from udctoolbox.io.colour import Curve, convert
 from udctoolbox.io.encodings import check_values, get_encoding
+from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike, load_as
@@ -33,6 +34,9 @@ def restore(
     image: Image,
     *,
     input_space: str | None = None,
+    turn: int = 0,
+    mirror: bool = False,
+    window: Window | None = None,
     precision: str = "auto",
     self_ensemble: bool = False,
     device: Device = None,
@@ -42,47 +46,53 @@ def restore(
     Integers use their type's full range and floats run from 0 to 1, or as in the model's training files if those were
     HDR or scaled otherwise (``info.encoding``). Grey stays grey and alpha passes through.
     The image is taken to be in the model's colour space, unless ``input_space`` is ``"linear"`` or ``"srgb"``.
-    For ``precision`` and ``self_ensemble``, see ``Runtime``.
+    If it is not the sensor's whole frame as recorded, ``window``, ``mirror`` and ``turn`` say what was done to it: see
+    ``Geometry``. The result lies as the image does. For ``precision`` and ``self_ensemble``, see ``Runtime``.
     """
     restorer, runtime = ready(model, device), Runtime(precision, self_ensemble)
+    geometry = Geometry(turn, mirror, window)
     if isinstance(image, Tensor):
         if image.ndim not in (3, 4):
             raise InputError(f"An image tensor is (C, H, W) or (N, C, H, W), not {tuple(image.shape)}.")
         frames = (image.float() if image.is_floating_point() else image).detach().reshape(-1, *image.shape[-3:])
         runtime.expect(frames[:, :1].numel())
-        restored = [_restore_tensor(restorer, frame, input_space, runtime).to(image) for frame in frames]
+        restored = [_restore_tensor(restorer, frame, input_space, geometry, runtime).to(image) for frame in frames]
         return torch.stack(restored).reshape(image.shape)
     if not isinstance(image, np.ndarray) or image.ndim not in (2, 3):
         raise InputError("restore takes an array (H, W, C) or a tensor. For files, use restore_files.")
-    return restore_pixels(restorer, np.atleast_3d(image), input_space, runtime=runtime).reshape(image.shape)
+    pixels = restore_pixels(restorer, np.atleast_3d(image), input_space, geometry=geometry, runtime=runtime)
+    return pixels.reshape(image.shape)
 
 
 def restore_pixels(
     restorer: Restorer,
     pixels: np.ndarray,
-    input_space: str | None = None,
+    input_space: Curve | None = None,
     *,
     name: object = "The image",
     dtype: np.typing.DTypeLike | None = None,
+    geometry: Geometry | None = None,
     runtime: Runtime | None = None,
 ) -> np.ndarray:
     """Restore (H, W, C) pixels on the restorer's device, into ``dtype`` or their own type."""
     _count_colours(restorer, pixels.shape, name)
     encoding = get_encoding(restorer.info.encoding, restorer.info.input_range[1])
     pixels, dtype = encoding.read(pixels, name), dtype or pixels.dtype
-    image = _restore_image(restorer, to_tensor(pixels, restorer.device), input_space, runtime)
+    image = restore_image(restorer, to_tensor(pixels, restorer.device), input_space, geometry or Geometry(), runtime)
     return to_pixels(encoding.encode(image) if encoding.applies_to(dtype) else image, dtype)
 
 
-def _restore_tensor(restorer: Restorer, image: Tensor, input_space: str | None, runtime: Runtime) -> Tensor:
+def _restore_tensor(
+    restorer: Restorer, image: Tensor, input_space: str | None, geometry: Geometry, runtime: Runtime
+) -> Tensor:
     """Restore (C, H, W). Floats that need no decoding never leave a GPU."""
     pixels = image.permute(1, 2, 0)
     if not image.is_floating_point() or restorer.info.encoding != "unit":
-        restored = restore_pixels(restorer, pixels.cpu().numpy(), input_space, runtime=runtime)
+        restored = restore_pixels(restorer, pixels.cpu().numpy(), input_space, geometry=geometry, runtime=runtime)
         return torch.from_numpy(restored).permute(2, 0, 1)
     _count_colours(restorer, pixels.shape)
     check_values(torch.stack(image.aminmax()).cpu().numpy(), "The image", restorer.info.input_range[1])
-    return _restore_image(restorer, image.to(restorer.device, copy=True), input_space, runtime)
+    return restore_image(restorer, image.to(restorer.device, copy=True), input_space, geometry, runtime)
 
 
 def _count_colours(restorer: Restorer, shape: tuple[int, ...], name: object = "The image") -> int:
@@ -95,13 +105,16 @@ def _count_colours(restorer: Restorer, shape: tuple[int, ...], name: object = "T
     return colours
 
 
-def _restore_image(restorer: Restorer, image: Tensor, input_space: str | None, runtime: Runtime | None) -> Tensor:
+def restore_image(
+    restorer: Restorer, image: Tensor, input_space: Curve | None, geometry: Geometry, runtime: Runtime | None
+) -> Tensor:
+    """Restore (C, H, W) that is decoded and on the restorer's device. Grey stays grey, and alpha passes through."""
     colours, model_space = _count_colours(restorer, image.permute(1, 2, 0).shape), restorer.info.input_space
-    frame = convert(image[None, :colours], input_space or model_space, model_space)
+    frame = convert(geometry.to_sensor(image[None, :colours]), input_space or model_space, model_space)
     restored = restore_frames(restorer, frame.expand(-1, restorer.channels, -1, -1), runtime)
     if colours != restorer.channels:
         restored = restored.mean(1, keepdim=True)
-    restored = convert(restored, model_space, input_space or model_space)[0]
+    restored = geometry.from_sensor(convert(restored, model_space, input_space or model_space)[0])
     return restored if colours == len(image) else torch.cat([restored, image[colours:]])
 
 

@@ -12,9 +12,11 @@ from udctoolbox.core.console import progress_bar
 from udctoolbox.core.devices import Device
 from udctoolbox.core.files import PathLike, atomic_path, check_output, one_or_more
 from udctoolbox.core.threads import read_ahead
-from udctoolbox.data.pairs import LazyImage, check_same_shape, folder_images, mat_images
+from udctoolbox.data.lazy import LazyImage, folder_images, mat_images
+from udctoolbox.data.pairs import check_same_shape
 from udctoolbox.errors import InputError
-from udctoolbox.inference.images import ready, restore_pixels
+from udctoolbox.inference.frames import FrameRestorer
+from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.images import natural_order
 from udctoolbox.zoo.loading import ModelLike
@@ -48,15 +50,16 @@ def write_submission(
         raise InputError(f"{len(sources)} such images are more than the 2 GiB that a .mat file can hold.")
     results, seconds = np.empty((len(sources), *first.shape), first.dtype), 0.0
     runtime = Runtime(precision, self_ensemble)
+    restore = FrameRestorer(restorer, runtime, input_space)
     runtime.expect(results[..., 0].size)
     with progress_bar() as bar:
-        frames = bar.track(read_ahead(lambda source: source.decode(), sources), len(sources), description="Restoring")
-        for index, (source, pixels) in enumerate(zip(sources, frames, strict=True)):
-            check_same_shape(source.label, pixels, sources[0].label, first)
+        frames = bar.track(read_ahead(LazyImage.frame, sources), len(sources), description="Restoring")
+        for index, (source, frame) in enumerate(zip(sources, frames, strict=True)):
+            check_same_shape(source.label, frame.pixels, sources[0].label, first)
+            if frame.pixels.dtype != first.dtype:
+                raise InputError(f"{source.label} is {frame.pixels.dtype}, but {sources[0].label} is {first.dtype}.")
             start = time.perf_counter()
-            results[index] = restore_pixels(
-                restorer, pixels, input_space, name=source.label, dtype=first.dtype, runtime=runtime
-            )
+            results[index] = restore(frame, source.label).pixels
             seconds += time.perf_counter() - start
 
     learned = any(parameter.requires_grad for parameter in restorer.parameters())

@@ -1,11 +1,15 @@
 """The sRGB transfer function (IEC 61966-2-1), extended past 1, and gains."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from udctoolbox.errors import unknown
 
 SPACES = ("linear", "srgb")
+Curve = str | float
+"""A transfer curve: one of ``SPACES``, the gamma of a power law, or the name of one that cannot be undone."""
+SRGB_TO_XYZ = np.array([[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]])
 
 
 def srgb_to_linear(image: Tensor) -> Tensor:
@@ -21,13 +25,18 @@ def check_space(space: str) -> None:
         raise unknown("colour space", space, SPACES)
 
 
-def convert(image: Tensor, source: str, target: str) -> Tensor:
-    """Convert between ``"linear"`` and ``"srgb"``."""
-    check_space(source)
-    check_space(target)
+def convert(image: Tensor, source: Curve, target: Curve) -> Tensor:
+    """Convert between ``"linear"``, ``"srgb"`` and power laws, which are given by their gamma."""
+    for curve in (source, target):
+        if not isinstance(curve, float):
+            check_space(curve)
     if source == target:
         return image
-    return srgb_to_linear(image) if target == "linear" else linear_to_srgb(image)
+    if source != "linear":
+        image = srgb_to_linear(image) if isinstance(source, str) else image.clamp(min=0) ** source
+    if target != "linear":
+        image = linear_to_srgb(image) if isinstance(target, str) else image.clamp(min=0) ** (1 / target)
+    return image
 
 
 def with_best_gain(image: Tensor, target: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from udctoolbox.errors import InputError, unknown
+from udctoolbox.io.colour import SPACES, Curve
 
 Values = TypeVar("Values", np.ndarray, Tensor)
 WHITE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535}
@@ -19,13 +20,27 @@ class Encoding:
 
     summary: str = "values from 0 to 1"
     peak: float = 1.0
-    """The white level: the stored value of white or, with a tone map, of the brightest light that is written."""
+    """The stored value of white in floats or, with a tone map, of the brightest light that is written."""
     knee: float | None = None
     """Of the tone map x / (x + knee)."""
     ceiling: float = 1.0
     """The largest value of floats that are used as they are, with no scale or tone map."""
-    curve: str | None = None
-    """``"linear"``, ``"srgb"``, or ``None`` if it is not known."""
+    curve: Curve | None = None
+    """The transfer curve, if the file declares one."""
+    bits: int | None = None
+    """The depth of the data in a 16-bit file, if the file declares it. The pixels are scaled to the full range."""
+    bayer: str | None = None
+    """A RAW file's pattern, such as ``"RGGB"``, in the sensor's orientation."""
+    black: tuple[int, ...] = (0, 0, 0, 0)
+    """The stored value of black at each place in that pattern, and ``white`` that of saturation."""
+    white: int = 65535
+
+    def known_curve(self, name: object) -> Curve | None:
+        """The declared curve, which is refused if it cannot be undone."""
+        if isinstance(self.curve, str) and self.curve not in SPACES:
+            remedy = "Save it as sRGB or linear, or pass --input-space to take it as one of them."
+            raise InputError(f"{name} declares the transfer curve {self.curve}, which is not converted. {remedy}")
+        return self.curve
 
     def decode(self, stored: Values) -> Values:
         if self.knee is None:
@@ -64,10 +79,10 @@ ENCODINGS = {
 }
 
 
-def get_encoding(name: str, ceiling: float = 1.0, curve: str | None = None) -> Encoding:
+def get_encoding(name: str, ceiling: float = 1.0) -> Encoding:
     if name not in ENCODINGS:
         raise unknown("encoding", name, ENCODINGS)
-    return replace(ENCODINGS[name], ceiling=ceiling, curve=curve)
+    return replace(ENCODINGS[name], ceiling=ceiling)
 
 
 def check_values(pixels: np.ndarray, name: object, peak: float = 1.0) -> None:
@@ -81,6 +96,23 @@ def check_values(pixels: np.ndarray, name: object, peak: float = 1.0) -> None:
         raise InputError(f"{name} holds NaN or infinite values.")
     if high > 2 * peak or low < -0.5 * peak:  # a restorer's overshoot passes; 0..255 and -1..1 do not
         raise InputError(f"{name} holds floats from {low:g} to {high:g}; scale them to run from 0 to {peak:g}.")
+
+
+def fill_range(pixels: np.ndarray, bits: int) -> np.ndarray:
+    """Data of 9 to 15 bits in uint16, scaled so that its white is 65535. Anything else is returned as it is."""
+    if pixels.dtype != np.uint16 or not 8 < bits < 16:
+        return pixels
+    return (np.arange(65536) * (65535 / (2**bits - 1))).round().clip(max=65535).astype(np.uint16)[pixels]
+
+
+def narrow_range(pixels: np.ndarray, bits: int) -> np.ndarray:
+    """The inverse of ``fill_range``."""
+    return (np.arange(65536) * ((2**bits - 1) / 65535)).round().astype(np.uint16)[pixels]
+
+
+def bits_to_hold(highest: float) -> int:
+    """The least of the depths that sensors have which holds a value."""
+    return next((bits for bits in (10, 12, 14) if highest < 2**bits), 16)
 
 
 def recognise(samples: Iterable[np.ndarray], scaled: dict[int, str]) -> str:

@@ -1,19 +1,22 @@
 """Image files at their own depth, and the conversion between their pixels and tensors."""
 
 import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from udctoolbox.core.console import note
 from udctoolbox.core.files import PathLike, atomic_path
 from udctoolbox.errors import InputError
 from udctoolbox.io import formats
-from udctoolbox.io.encodings import WHITE, Encoding
-from udctoolbox.io.frame import Frame
+from udctoolbox.io.encodings import WHITE, Encoding, bits_to_hold
+from udctoolbox.io.frame import Frame, Header
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".npy")
+MAX_FILE_BYTES = 4 << 30
 
 
 def natural_order(name: object) -> list[str | int]:
@@ -23,43 +26,69 @@ def natural_order(name: object) -> list[str | int]:
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is the operating system's own, such as ``._1.png`` or ``__MACOSX``."""
-    return name.startswith(".") or name in ("__MACOSX", "@eaDir")
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
+
+
+def scan_folder(folder: PathLike, skip: PathLike | None = None) -> tuple[list[Path], list[Path]]:
+    """The images in a folder and below it, and its other files, in natural order. ``skip`` is a folder of results."""
+
+    def files(parent: Path) -> Iterator[Path]:
+        for path in sorted(parent.iterdir(), key=natural_order):
+            if is_hidden(path.name):
+                continue
+            if not path.is_dir():
+                yield path
+            elif not skip or path.resolve() != Path(skip).resolve():
+                yield from files(path)
+
+    found = [(path, path.suffix.lower() in formats.SUFFIXES) for path in files(Path(folder))]
+    return [path for path, is_image in found if is_image], [path for path, is_image in found if not is_image]
 
 
 def list_images(folder: PathLike, skip: PathLike | None = None) -> list[Path]:
-    """The images in a folder and below it, in natural order. ``skip`` is a subfolder of results, if it is one."""
-    found = []
-    for path in sorted(Path(folder).iterdir(), key=natural_order):
-        if is_hidden(path.name):
-            continue
-        if path.is_dir():
-            found += [] if skip and path.resolve() == Path(skip).resolve() else list_images(path, skip)
-        elif path.suffix.lower() in SUFFIXES:
-            found.append(path)
-    return found
+    """The images of ``scan_folder``. The other files are named in a note."""
+    images, others = scan_folder(folder, skip)
+    if others:
+        note_once(passed_over(others), Path(folder).resolve())
+    return images
 
 
-def read_frame(path: PathLike) -> Frame:
-    """Read a PNG, JPEG, TIFF or .npy file. A damaged or oversized one is an ``InputError``."""
+def passed_over(files: Sequence[Path]) -> str:
+    return f"Passed over, as they are not {formats.FORMATS} files: {', '.join(map(str, files))}"
+
+
+@lru_cache(64)
+def note_once(message: str, about: Path) -> None:
+    """For a note on a folder, which a command may list several times."""
+    note(message)
+
+
+def open_file(path: PathLike) -> Header:
+    """Read what an image file says about itself, without decoding it."""
     path = Path(path)
     if not path.is_file():
         raise InputError(f"{path}: no such file.")
     try:
-        return _read_array(path) if path.suffix.lower() == ".npy" else formats.decode(path.read_bytes(), path)
-    except InputError:
-        raise
-    except PermissionError as error:
+        if path.suffix.lower() == ".npy":  # its first bytes tell whether the rest is too much to read
+            with path.open("rb") as file:
+                formats.open_image(file.read(1 << 16), path)
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 30} GiB for an image file.")
+        return formats.open_image(path.read_bytes(), path)
+    except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except Exception as error:  # the decoders raise a dozen types
-        raise InputError(f"{path} is cut short, damaged or not an image. Copy or export it again.") from error
 
 
-def _read_array(path: Path) -> Frame:
-    array = np.atleast_3d(np.lib.format.open_memmap(path, mode="r"))
-    if array.ndim != 3 or not 1 <= array.shape[2] <= 4:
-        raise InputError(f"{path} has the shape {array.shape}; save it as (height, width, 1 to 4 channels).")
-    formats.check_size(path, *array.shape[:2])
-    return Frame(np.array(array, array.dtype.newbyteorder("="), order="C"))
+def read_frame(path: PathLike) -> Frame:
+    """Decode an image file. One that cannot be read whole is an ``InputError`` that gives the cause."""
+    return open_file(path).decode()
+
+
+def apparent_bits(frame: Frame) -> int:
+    """10, 12 or 14 if a frame may hold such data in the low bits of uint16, unscaled and undeclared; else 16."""
+    if frame.pixels.dtype != np.uint16 or frame.encoding.bits or (bits := bits_to_hold(frame.pixels.max())) == 16:
+        return 16
+    return bits if (frame.pixels % 257).any() else 16  # multiples of 257 are 8-bit values at the full range
 
 
 def write_frame(path: PathLike, frame: Frame) -> None:
@@ -98,7 +127,7 @@ def as_saved(image: Tensor, dtype: np.typing.DTypeLike) -> Tensor:
 
 
 def read_image(path: PathLike, peak: float = 1.0) -> Tensor:
-    """A file as a tensor (C, H, W), without alpha and with grey as RGB."""
+    """A file as a tensor (C, H, W), upright, without alpha and with grey as RGB. A RAW file is linear camera RGB."""
     return to_tensor(grey_to_rgb(Encoding(ceiling=peak).read(read_frame(path).pixels, path)))
 
 

@@ -1,0 +1,93 @@
+"""Restoring a decoded file, by what it says about itself: its orientation, colour space, depth and mosaic."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from udctoolbox.errors import InputError
+from udctoolbox.inference.images import restore_pixels
+from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.colour import check_space
+from udctoolbox.io.encodings import bits_to_hold, fill_range, narrow_range
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.geometry import Geometry
+from udctoolbox.io.images import apparent_bits
+from udctoolbox.restorers.base import Restorer
+
+_OVERSHOOT = 1.6
+"""How far past white the estimate of a scene's highlights may lie. Too small a depth puts it 4 times as high."""
+_PROBE = 0.25 * 65535
+"""The level of the highlights at which a restorer's gain is measured: above its noise, and mostly below clipping."""
+
+
+@dataclass
+class FrameRestorer:
+    """A restorer with the options of one job."""
+
+    restorer: Restorer
+    runtime: Runtime
+    input_space: str | None = None
+    """Overrides what files declare. RAW files are linear in any case."""
+    geometry: Geometry = field(default_factory=Geometry)
+    """How the pixels that a file stores lie on the sensor. Its orientation tag applies after that."""
+    keep_raw: bool = False
+    """Whether a RAW frame comes back as one, or developed."""
+
+    def __post_init__(self) -> None:
+        self.runtime.check(self.restorer)
+        check_space(self.input_space or self.restorer.info.input_space)
+
+    def __call__(self, frame: Frame, name: object, bits: int = 16) -> Frame:
+        """The restored frame, upright. ``bits`` is the depth of the data if it is uint16 and does not declare one."""
+        if frame.raw:
+            return self._restore_raw(frame, name)
+        if self.restorer.channels == 4 and frame.pixels.shape[2] == 3:
+            frame = replace(frame, pixels=frame.with_alpha(), alpha=None)
+        elif self.restorer.channels == 3 and frame.pixels.shape[2] == 4 and _has_four_planes(frame):
+            raise InputError(f"{name} holds four planes, as of a Bayer sensor, but the model takes RGB.")
+        if bits == 16 or frame.pixels.dtype != np.uint16 or frame.encoding.bits:
+            return self._restore(frame, name)
+        if (highest := frame.pixels.max()) >= 2**bits:
+            raise InputError(f"{name} holds values up to {highest}, which is more than {bits} bits. Set --bits.")
+        restored = self._restore(replace(frame, pixels=fill_range(frame.pixels, bits)), name)
+        return replace(restored, pixels=narrow_range(restored.pixels, bits))
+
+    def bits_of(self, frame: Frame, name: object) -> int:
+        """Whether a frame of low uint16 values holds 10- to 14-bit data, or is as dark as its display made it.
+
+        The restorer gives back the light that the display took, so the depth is the least that holds its result.
+        """
+        if (bits := apparent_bits(frame)) == 16 or self.restorer.info.encoding == "10bit":
+            return bits
+        highlights = np.quantile(frame.pixels[::2, ::2], 0.999, axis=(0, 1))
+        probe = (frame.pixels * np.float32(_PROBE / max(highlights.max(), 1))).clip(max=65535).astype(np.uint16)
+        gain = self(replace(frame, pixels=probe), name).pixels.mean((0, 1)) / probe.mean((0, 1)).clip(min=1)
+        return max(bits, bits_to_hold(np.median(gain * highlights) / _OVERSHOOT))
+
+    def _restore(self, frame: Frame, name: object) -> Frame:
+        geometry = self.geometry.then(frame.geometry)
+        fits_upright = frame.pixels.shape[:2] == self.restorer.frame_size != frame.on_sensor().pixels.shape[:2]
+        if fits_upright and self.geometry == Geometry():
+            geometry = Geometry()  # the camera was calibrated on frames that had been turned upright
+        space = "linear" if frame.raw else self.input_space or frame.encoding.known_curve(name)
+        pixels = restore_pixels(self.restorer, frame.pixels, space, name=name, geometry=geometry, runtime=self.runtime)
+        return replace(frame, pixels=pixels)
+
+    def _restore_raw(self, frame: Frame, name: object) -> Frame:
+        from udctoolbox.io.raw import develop
+
+        if self.restorer.info.input_space == "linear":
+            restored = self._restore(frame, name)
+            return restored if self.keep_raw else develop(restored)
+        if self.keep_raw:
+            raise InputError(f"{name} cannot be saved as a DNG: the model restores developed (sRGB) pictures.")
+        return replace(self, input_space=None)._restore(develop(frame), name)
+
+
+def _has_four_planes(frame: Frame) -> bool:
+    """Whether the fourth channel is a picture like the others, and so no alpha."""
+    step = max(1, len(frame.pixels) // 128)
+    samples = frame.pixels[::step, ::step].reshape(-1, 4).T.astype(float)
+    if frame.tags.planes or not np.isfinite(samples).all() or not samples.std(1).all():
+        return frame.tags.planes
+    return bool(np.corrcoef(samples)[3, :3].max() > 0.9 and (samples[3] == samples[3].max()).mean() < 0.2)
