@@ -9,7 +9,8 @@ from PIL import Image
 import udctoolbox
 from udctoolbox import InputError
 from udctoolbox.io.colour import convert
-from udctoolbox.io.images import Frame, read_frame, write_frame
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import read_frame, write_frame
 
 RNG = np.random.default_rng(0)
 

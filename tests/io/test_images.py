@@ -13,7 +13,9 @@ from PIL import Image
 
 from udctoolbox import InputError
 from udctoolbox.io.colour import convert
-from udctoolbox.io.images import Frame, list_images, read_frame, read_image, to_pixels, to_tensor, write_frame
+from udctoolbox.io.frame import Frame
+from udctoolbox.io.images import list_images, read_frame, read_image, read_photo, to_pixels, to_tensor, write_frame
+from udctoolbox.io.tags import SRGB, Tags
 
 RGB = np.random.default_rng(0).integers(256, size=(12, 20, 3), dtype=np.uint8)
 
@@ -36,6 +38,13 @@ def test_one_image_in_every_format_is_one_tensor():
     tifffile.imwrite("float.tif", (RGB / 255).astype(np.float32), photometric="rgb")
     for path in list_images("."):
         torch.testing.assert_close(read_image(path), to_tensor(RGB), msg=str(path))
+
+
+def test_a_photos_space_is_the_option_or_else_its_tag_or_else_the_default():
+    write_frame("tagged.png", Frame(RGB, tags=Tags(colour=SRGB)))
+    write_frame("plain.png", Frame(RGB))
+    found = [read_photo(name, space, "linear")[1] for name in ("tagged.png", "plain.png") for space in (None, "linear")]
+    assert found == ["srgb", "linear", "linear", "linear"]
 
 
 def test_exif_orientation_is_applied_once():

@@ -1,3 +1,4 @@
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,8 @@ import tifffile
 from udctoolbox import InputError
 from udctoolbox.io.bayer import demosaic, mosaic
 from udctoolbox.io.colour import SRGB_TO_XYZ
+from udctoolbox.io.development import develop
 from udctoolbox.io.images import read_frame, write_frame
-from udctoolbox.io.raw import develop
 
 Y, X = np.mgrid[:48, :64]
 LIGHT = np.dstack([0.1 + X / 300, 0.2 + Y / 100, 0.4 - X / 400 - Y / 400])
@@ -17,7 +18,7 @@ NEUTRAL, BLACK, WHITE = (0.5, 1, 0.8), (250, 256, 260, 270), 4000
 INSIDE = np.s_[2:-2, 2:-2]
 
 
-def save_dng(path, light, pattern="RGGB", orientation=1, margin=0):
+def save_dng(path, light, pattern="RGGB", orientation=1, margin=0, opcodes=b""):
     """A phone's DNG, written without our code: a preview first, and the mosaic below it with a masked margin."""
     black = np.tile(np.reshape(BLACK, (2, 2)), (len(light) // 2, light.shape[1] // 2))
     colours = np.tile(np.reshape([*map("RGB".index, pattern)], (2, 2)), (len(light) // 2, light.shape[1] // 2))
@@ -31,6 +32,7 @@ def save_dng(path, light, pattern="RGGB", orientation=1, margin=0):
     own = [(33421, "H", 2, (2, 2)), (33422, "B", 4, [*map("RGB".index, pattern)]), (50717, "I", 1, WHITE)]
     own += [(50713, "H", 2, (2, 2)), (50714, "I", 4, BLACK)]
     own += [(50829, "I", 4, (margin, margin, margin + len(light), margin + light.shape[1]))]
+    own += [(51009, 7, len(opcodes), opcodes)] * bool(opcodes)
     with tifffile.TiffWriter(path) as writer:
         writer.write(np.zeros((6, 8, 3), np.uint8), subfiletype=1, subifds=1, extratags=first, metadata=None)
         writer.write(np.pad(samples, margin).astype(np.uint16), photometric="cfa", extratags=own, metadata=None)
@@ -62,6 +64,20 @@ def test_development_gives_the_scenes_srgb_and_keeps_clipped_lights_white():
         save_dng("a.dng", (np.ones_like(LIGHT) * scene * NEUTRAL).clip(max=1))
         developed = develop(read_frame("a.dng"))
         assert developed.encoding.curve == "srgb" and np.allclose(developed.pixels / 65535, expected, atol=3e-3)
+
+
+def test_a_phones_lens_shading_is_undone_in_development_only_and_stays_in_a_dng():
+    opcodes, corners = struct.pack(">I", 4), dict(R=2.0, G=1.5, B=1.2)
+    for site, letter in enumerate("GBRG"):
+        body = struct.pack(">10I4dI", site // 2, site % 2, 48, 64, 0, 1, 2, 2, 2, 2, 1, 1, 0, 0, 1)
+        body += struct.pack(">4f", 1, corners[letter], 1, corners[letter])
+        opcodes += struct.pack(">4I", 9, 0x01030000, 1, len(body)) + body
+    shaded = 0.214 * np.array(NEUTRAL) / np.array([*corners.values()]) ** ((X[..., None] + 0.5) / 64)
+    save_dng("a.dng", shaded, "GBRG", orientation=6, opcodes=opcodes)
+    write_frame("b.dng", read_frame("a.dng"))
+    for frame in map(read_frame, ("a.dng", "b.dng")):
+        assert np.abs(frame.on_sensor().pixels / 65535 - shaded)[INSIDE].max() < 1e-3
+        assert np.abs(develop(frame).pixels / 65535 - 0.5)[INSIDE].max() < 2e-3
 
 
 def test_a_linear_dng_is_read_and_written():

@@ -13,6 +13,7 @@ from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.lazy import LazyImage, brightest_if_dim, folder_images, mat_images, sample  # noqa: F401
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.colour import Curve, convert
+from udctoolbox.io.development import develop
 from udctoolbox.io.encodings import get_encoding
 from udctoolbox.io.formats import FORMATS
 from udctoolbox.io.frame import Frame, Metadata
@@ -44,8 +45,6 @@ class Pair:
         """
         degraded, clean = self.degraded.frame(), self.clean.frame()
         if clean.raw and not degraded.raw and degraded.encoding.curve != "linear":
-            from udctoolbox.io.raw import develop
-
             clean = develop(clean)
         upright, stored = (degraded.pixels, clean.pixels), (degraded.on_sensor().pixels, clean.on_sensor().pixels)
         # A phone that points down may tag two shots from one tripod differently.

@@ -8,6 +8,7 @@ from udctoolbox.errors import InputError
 from udctoolbox.inference.images import restore_pixels
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.colour import check_space
+from udctoolbox.io.development import develop
 from udctoolbox.io.encodings import bits_to_hold, fill_range, narrow_range
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.geometry import Geometry
@@ -74,8 +75,6 @@ class FrameRestorer:
         return replace(frame, pixels=pixels)
 
     def _restore_raw(self, frame: Frame, name: object) -> Frame:
-        from udctoolbox.io.raw import develop
-
         if self.restorer.info.input_space == "linear":
             restored = self._restore(frame, name)
             return restored if self.keep_raw else develop(restored)

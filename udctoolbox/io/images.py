@@ -13,6 +13,7 @@ from udctoolbox.core.console import note
 from udctoolbox.core.files import PathLike, atomic_path
 from udctoolbox.errors import InputError
 from udctoolbox.io import formats
+from udctoolbox.io.colour import Curve
 from udctoolbox.io.encodings import WHITE, Encoding, bits_to_hold
 from udctoolbox.io.frame import Frame, Header
 
@@ -128,7 +129,19 @@ def as_saved(image: Tensor, dtype: np.typing.DTypeLike) -> Tensor:
 
 def read_image(path: PathLike, peak: float = 1.0) -> Tensor:
     """A file as a tensor (C, H, W), upright, without alpha and with grey as RGB. A RAW file is linear camera RGB."""
-    return to_tensor(grey_to_rgb(Encoding(ceiling=peak).read(read_frame(path).pixels, path)))
+    return _as_tensor(read_frame(path), path, peak)
+
+
+def read_photo(path: PathLike, space: str | None, default: str, peak: float = 1.0) -> tuple[Tensor, Curve]:
+    """``read_image``, and its curve for ``convert``: ``space`` if given, else the declared one, else ``default``."""
+    frame = read_frame(path)
+    return _as_tensor(frame, path, peak), "linear" if frame.raw else space or frame.encoding.known_curve(
+        path
+    ) or default
+
+
+def _as_tensor(frame: Frame, name: object, peak: float) -> Tensor:
+    return to_tensor(grey_to_rgb(Encoding(ceiling=peak).read(frame.pixels, name)))
 
 
 def grey_to_rgb(pixels: np.ndarray) -> np.ndarray:

@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 import tifffile
-import torch
 
 from udctoolbox.io.bayer import demosaic, mosaic
-from udctoolbox.io.colour import SRGB_TO_XYZ, linear_to_srgb
+from udctoolbox.io.colour import SRGB_TO_XYZ
 from udctoolbox.io.encodings import Encoding
 from udctoolbox.io.frame import MAX_PIXELS, Frame, Header, RawColour, UnsupportedError
 from udctoolbox.io.geometry import Geometry
-from udctoolbox.io.tags import ORIENTATION, SRGB, Tags
+from udctoolbox.io.tags import ORIENTATION
 
 T = TypeVar("T")
 DNG_VERSION = 50706
@@ -101,20 +100,6 @@ def _colour(raw: Any, dng_tags: dict[int, tuple[object, ...]]) -> RawColour:
         from_srgb = raw.rgb_xyz_matrix[:3] @ SRGB_TO_XYZ  # LibRaw's, for this model of camera
         to_srgb = np.linalg.inv(from_srgb / from_srgb.sum(1, keepdims=True)) if from_srgb.any() else np.eye(3)
     return RawColour(tuple(min(gains) / gain for gain in gains), to_srgb, dng_tags)
-
-
-def develop(frame: Frame) -> Frame:
-    """A RAW frame as 16-bit sRGB: the white balance as shot, the camera's matrix and the sRGB curve, with no more."""
-    assert frame.raw is not None
-    pixels = np.empty(frame.pixels.shape, np.uint16)
-    neutral, matrix = np.array(frame.raw.neutral, np.float32), frame.raw.to_srgb.T.astype(np.float32)
-    curve = (65535 * linear_to_srgb(torch.linspace(0, 1, 65536))).round().numpy().astype(np.uint16)
-    for top in range(0, len(pixels), 64):  # in bands that fit the cache
-        light = frame.pixels[top : top + 64]
-        if light.shape[2] == 3:
-            light = (light / neutral).clip(max=65535) @ matrix + 0.5  # clipping first keeps highlights white
-        pixels[top : top + 64] = curve[light.clip(0, 65535).astype(np.uint16)]
-    return replace(frame, pixels=pixels, encoding=Encoding(curve="srgb", bits=16), tags=Tags(colour=SRGB), raw=None)
 
 
 def encode_dng(frame: Frame) -> bytes:
