@@ -81,3 +81,27 @@ def test_derived_parts_are_reused_until_a_buffer_changes():
     optics.linear(scene.clone().requires_grad_()).sum().backward()
     optics.core.data *= 2
     assert_close(optics.predict(scene), 2 * before)
+
+
+@given(st.floats(0.8, 3), st.floats(-0.5, 0.9))
+def test_the_tone_curve_rises_and_inverts_beyond_black_and_white(gamma, shoulder):
+    optics = FittedOptics(frame_size=(8, 8), radius=1, space="srgb", tone=(gamma, shoulder))
+    stored = torch.linspace(-0.5, 4.5, 101, dtype=torch.float64)
+    light = optics.to_light(stored)
+    assert (light.diff() > 0).all() and light[[10, 30]].tolist() == pytest.approx([0, 1], abs=1e-9)
+    assert_close(optics.from_light(light), stored)
+
+
+def test_a_scene_with_its_margin_is_the_true_light():
+    optics = FittedOptics(frame_size=(41, 63), radius=4, degree=0, cell=2, space="srgb")
+    optics.haze_profile.fill_(-2)
+    optics.outside.normal_()
+    scene, margin = 0.9 * torch.rand(1, 3, 41, 63), optics.margin
+    whole = optics.extend(scene)
+    assert_close(optics.predict(whole), optics.predict(scene), rtol=0, atol=0.02)
+    optics.highlights.fill_(5)
+    lamps = torch.zeros_like(whole)
+    lamps[..., margin - 3, 30] = lamps[..., 30, 30] = 100
+    once, twice = (optics.to_light(optics.predict(optics.from_light(n * lamps))) for n in (1, 2))
+    assert_close(twice, 2 * once, rtol=1e-3, atol=1e-4)
+    assert once[0, 0, 0, 30 - margin] > 2 * once[0, 0, 0, 50 - margin]

@@ -9,8 +9,7 @@ from torch.fft import rfft2
 from udctoolbox.camera.derived import derived
 from udctoolbox.camera.noise import FittedNoise
 from udctoolbox.camera.optics import FittedOptics
-from udctoolbox.io.colour import convert
-from udctoolbox.layers.grids import enlarge, mix, shrink, wrap
+from udctoolbox.layers.grids import binned, enlarge, mix, shrink, wrap
 
 _HAZE_STEPS, _HAZE_RELAXATION = 6, 0.8
 _GREY = 0.9
@@ -21,24 +20,29 @@ def invert(
     optics: FittedOptics, sensor: FittedNoise, frame: Tensor, penalties: Sequence[float]
 ) -> tuple[Tensor, Tensor]:
     """See ``Camera.invert``."""
-
-    def finish(light: Tensor) -> Tensor:
-        if optics.space != "linear":  # the sRGB curve is steep below zero
-            light = convert(light.clamp(min=-0.01), "linear", optics.space)
-        return optics.displace(light, -1)
-
-    sharp = dehaze(optics, convert(frame, optics.space, "linear"))
-    estimates = deblur(optics, sharp, _noise(optics, sensor, frame), penalties)
-    sharp = sharp / optics.core[0].sum((1, 2), keepdim=True).clamp(min=0.02 * optics.core[0].abs().sum() / 3)
-    return finish(estimates), finish(sharp)
+    sharp = dehaze(optics, optics.to_light(frame))
+    estimates = deblur(optics, sharp, noise_variance(optics, sensor, frame), penalties)
+    return finish(optics, estimates), finish(optics, sharp / core_sum(optics))
 
 
-def _noise(optics: FittedOptics, sensor: FittedNoise, frame: Tensor) -> Tensor:
+def core_sum(optics: FittedOptics) -> Tensor:
+    """The share (C, 1, 1) of a scene's light that ``dehaze`` leaves."""
+    return optics.core[0].sum((1, 2), keepdim=True).clamp(min=0.02 * optics.core[0].abs().sum() / 3)
+
+
+def finish(optics: FittedOptics, light: Tensor) -> Tensor:
+    """An estimate of the light as a clean image: through the tone curve, and without the PSF's offset."""
+    if optics.space != "linear" or optics.tone:  # a tone curve is steep below zero
+        light = optics.from_light(light.clamp(min=-0.01))
+    return optics.displace(light, -1)
+
+
+def noise_variance(optics: FittedOptics, sensor: FittedNoise, frame: Tensor) -> Tensor:
     """The mean variance (N, C) of each frame's noise, in the units of the dehazed frame."""
-    level = shrink(frame, 16)
+    level = shrink(frame, 16).clamp(max=optics.peak)
     rounding = 1 / (12 * sensor.levels**2) if sensor.levels else 1e-10
     deviation = (sensor.variance(level) * sensor.misfit + rounding).sqrt()
-    spread = convert(level + deviation, optics.space, "linear") - convert(level, optics.space, "linear")
+    spread = optics.to_light(level + deviation) - optics.to_light(level)
     return spread.square().mean((2, 3)) / optics.cell_gain().mean((2, 3)).square()
 
 
@@ -46,10 +50,7 @@ def _noise(optics: FittedOptics, sensor: FittedNoise, frame: Tensor) -> Tensor:
 def _on_cells(optics: FittedOptics) -> tuple[Tensor, Tensor, Tensor]:
     """The mean core's spectrum, its gain's variation over the frame, and the spectrum that undoes core and haze."""
     haze = optics.haze()
-    reach = optics.radius // optics.cell + 1
-    taps, cells = (torch.arange(-n, n + 1, device=optics.core.device) for n in (optics.radius, reach))
-    binning = (1 - (taps / optics.cell - cells[:, None]).abs()).clamp(min=0)
-    core = rfft2(wrap(binning @ optics.core[0] @ binning.T, haze.period))
+    core = rfft2(wrap(binned(optics.core[0], optics.cell), haze.period))
     variation = optics.core_gain(haze.size) - optics.core[0].sum((1, 2), keepdim=True)
     # ONNX has no complex numbers, so anything but a product is done on pairs of reals.
     total = torch.view_as_real(core) + torch.view_as_real(haze.transfer) * haze.shading.mean((1, 2)).view(-1, 1, 1, 1)

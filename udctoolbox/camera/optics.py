@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fft import rfft2
 
+from udctoolbox.camera import tone as tone_curve
 from udctoolbox.camera.derived import derived
 from udctoolbox.core.replay import replayed
 from udctoolbox.degradations.base import Degradation
@@ -47,6 +48,9 @@ class FittedOptics(Degradation):
     The core is a dense signed kernel that varies over the frame as a polynomial. The haze spans the frame and is
     computed on *cells*: means of square blocks. ``forward`` draws a camera near this one; ``predict`` does not.
 
+    Both take a scene in the images' colour space. One of ``frame_size`` plus ``margin`` on every side is taken as the
+    true light, however far above white. For a smaller one, the surroundings and the clipped highlights are guessed.
+
     Args:
         frame_size: Height and width of the calibrated frames.
         radius: Of the core, in pixels.
@@ -55,6 +59,7 @@ class FittedOptics(Degradation):
         offset: How far down and right the whole PSF lies, where that is too far for the core to hold.
         space: ``"srgb"`` if images are decoded before the light is mixed and encoded after it.
         peak: The value at which frames clip.
+        tone: Gamma and shoulder of a fitted tone curve, which then takes the place of the curve of ``space``.
     """
 
     example = dict(frame_size=(37, 50), radius=4, degree=1, cell=2)
@@ -105,12 +110,14 @@ class FittedOptics(Degradation):
         offset: Sequence[int] = (0, 0),
         space: str = "linear",
         peak: float = 1.0,
+        tone: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         check_space(space)
         self.frame_size: Size = (frame_size[0], frame_size[1])
         self.channels, self.radius, self.degree, self.cell = channels, radius, degree, cell
         self.offset, self.space, self.peak = (offset[0], offset[1]), space, peak
+        self.tone = None if tone is None else (tone[0], tone[1])
         core = torch.zeros((degree + 1) * (degree + 2) // 2, channels, 2 * radius + 1, 2 * radius + 1)
         core[0, :, radius, radius] = 1
         knots = _KNOTS if frame_size[1] > frame_size[0] else _KNOTS[::-1]
@@ -152,31 +159,49 @@ class FittedOptics(Degradation):
         scene = self.displace(scene)
         return self.gain() * (mix(self.core_mix, self.blur(scene)) + self.veil(shrink(scene, self.cell)))
 
+    @property
+    def margin(self) -> int:
+        """How many pixels of the scene beyond each side of the frame send light into it."""
+        return min(-(-n // self.cell) for n in self.frame_size) // 4 * self.cell
+
+    def to_light(self, image: Tensor) -> Tensor:
+        """Undo the tone curve. It rises without bound, below black and above white."""
+        return tone_curve.to_light(image, self.tone) if self.tone else convert(image, self.space, "linear")
+
+    def from_light(self, light: Tensor) -> Tensor:
+        return tone_curve.from_light(light, self.tone) if self.tone else convert(light, "linear", self.space)
+
+    def extend(self, scene: Tensor) -> Tensor:
+        """A scene of the frame's size with the margin that the camera assumes: its mirror image, fading outwards."""
+        height, width = (n + 2 * self.margin for n in self.frame_size)
+        fading = F.interpolate(self.haze().surround[None, None], scale_factor=self.cell)[..., :height, :width]
+        return self.from_light(window(self.to_light(scene), -self.margin, -self.margin, height, width) * fading)
+
     def _capture(self, clean: Tensor, jitter: bool) -> Tensor:
-        (height, width), (rows, columns) = size_of(clean), self.frame_size
-        if clean.shape[1] != self.channels or height > rows or width > columns:
+        (height, width), (rows, columns), margin = size_of(clean), self.frame_size, self.margin
+        whole = (height, width) == (rows + 2 * margin, columns + 2 * margin)
+        if clean.shape[1] != self.channels or (not whole and (height > rows or width > columns)):
             raise InputError(
                 f"This camera was calibrated on {columns}x{rows} frames of {self.channels} channels and cannot "
                 f"simulate {width}x{height} with {clean.shape[1]}. Crop or resize the scene to fit."
             )
-        top, left = (rows - height) // 4 * 2, (columns - width) // 4 * 2  # a smaller scene is mirrored to fill it
+        top, left = (0, 0) if whole else ((rows - height) // 4 * 2, (columns - width) // 4 * 2)
         with torch.autocast(clean.device.type, enabled=False):
-            clean = self.displace(window(clean.float(), -top, -left, rows, columns))
-            scene = convert(clean, self.space, "linear")
-            flare = self.highlights.exp()[:, None, None] * clipping(clean / self.peak)
-            veil = self.veil(shrink(scene + flare, self.cell))
+            clean = self.displace(clean.float() if whole else window(clean.float(), -top, -left, rows, columns))
+            scene = self.to_light(clean)
+            source = scene if whole else scene + self.highlights.exp()[:, None, None] * clipping(clean / self.peak)
+            veil = self.veil(shrink(source, self.cell))
             if jitter:
                 veil = veil * (1 + self.haze_jitter * _smooth_noise(len(clean), self.frame_size, clean.device))
             light = self.gain() * (mix(self.core_mix, self.blur(scene, jitter)) + veil) + self.black_level()
             if jitter:
                 exposure, balance = (torch.randn(len(clean), n, 1, 1, device=clean.device) for n in (1, self.channels))
                 light = light * (self.exposure_jitter[0] * exposure + self.exposure_jitter[1] * balance).exp()
-            return convert(light, "linear", self.space)[..., top : top + height, left : left + width]
+            return self.from_light(light)[..., top : top + height, left : left + width]
 
     def expose(self, frame: Tensor, gain: Tensor | Sequence[float]) -> Tensor:
         """A degraded frame (..., C, H, W) as it would be with its light multiplied by ``gain`` (C,)."""
-        light = convert(frame, self.space, "linear") * torch.as_tensor(gain).to(frame)[:, None, None]
-        return convert(light, "linear", self.space)
+        return self.from_light(self.to_light(frame) * torch.as_tensor(gain).to(frame)[:, None, None])
 
     def displace(self, image: Tensor, sign: int = 1) -> Tensor:
         return window(image, -sign * self.offset[0], -sign * self.offset[1], *size_of(image))
@@ -219,7 +244,7 @@ class FittedOptics(Degradation):
         return (weights @ self.core.sum((2, 3))).permute(2, 0, 1)
 
     def blur(self, scene: Tensor, jitter: bool = False) -> Tensor:
-        """The scene through the core alone."""
+        """The scene, with or without its margin, through the core alone."""
         tiling, device = self.tiling, scene.device
         weights, terms = self.core_terms()
         down, right = tiling.frequencies(device)
@@ -243,7 +268,7 @@ class FittedOptics(Degradation):
         return tiling.apply(scene, change)
 
     def veil(self, cells: Tensor) -> Tensor:
-        """The haze that a scene, given as the means of its cells, lays over the frame."""
+        """The haze that a scene, given as cells with or without the margin, lays over the frame."""
         return enlarge(self.haze()(cells), self.cell, self.frame_size)
 
     @derived
@@ -284,10 +309,11 @@ class Haze:
         return torch.stack([angle, radius, cell**2 / (2 * torch.pi * square)], -1)[None]
 
     def spectrum(self, cells: Tensor, surround: Tensor | None = None) -> Tensor:
-        """The spectrum of the cells with their mirrored surroundings."""
-        height, width = (n + 2 * self.margin for n in self.size)
-        extended = window(cells, -self.margin, -self.margin, height, width)
-        extended = extended if surround is None else extended * surround
+        """The spectrum of the cells. If they lack the margin, it is their mirror image times ``surround``."""
+        extended, (height, width) = cells, (n + 2 * self.margin for n in self.size)
+        if size_of(cells) == self.size:
+            extended = window(cells, -self.margin, -self.margin, height, width)
+            extended = extended if surround is None else extended * surround
         return rfft2(F.pad(extended, (0, self.period[1] - width, 0, self.period[0] - height)))
 
     def cells(self, spectrum: Tensor) -> Tensor:

@@ -11,7 +11,6 @@ from udctoolbox.camera.optics import CLIPPED
 from udctoolbox.diffusion.base import Denoiser
 from udctoolbox.diffusion.samplers import Reverse
 from udctoolbox.errors import InputError
-from udctoolbox.io.colour import convert
 from udctoolbox.layers.solvers import conjugate_gradients
 from udctoolbox.registry import SAMPLERS
 
@@ -69,10 +68,7 @@ class Posterior(Reverse):
     def _conditioning(self, frame: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         """From a white Gaussian's mean (N, C, H, W) and variance (N,) to its mean given the frame."""
         optics, sensor = self.camera.optics, self.camera.sensor
-        full_precision = torch.autocast(frame.device.type, enabled=False)
-
-        def light(image: Tensor) -> Tensor:
-            return convert(image, optics.space, "linear")
+        full_precision, light = torch.autocast(frame.device.type, enabled=False), optics.to_light
 
         with full_precision:
             seen = light(frame) - optics.black_level()
@@ -87,7 +83,6 @@ class Posterior(Reverse):
             scene = scene + conjugate_gradients(
                 lambda x: x + adjoint(weight * optics.linear(x))[0], pull, self.iterations, (1, 2, 3)
             )
-            # The sRGB curve is steep below zero.
-            return scene if optics.space == "linear" else convert(scene.clamp(min=-0.01), "linear", optics.space)
+            return scene if optics.space == "linear" else optics.from_light(scene.clamp(min=-0.01))  # steep below zero
 
         return condition

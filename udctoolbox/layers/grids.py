@@ -65,6 +65,14 @@ def field(knots: Tensor, size: Size) -> Tensor:
     return rows @ knots @ columns.T
 
 
+def binned(kernel: Tensor, cell: int) -> Tensor:
+    """A centred square kernel on pixels, as the kernel between the means of cells."""
+    radius = kernel.shape[-1] // 2
+    taps, cells = (torch.arange(-n, n + 1, device=kernel.device) for n in (radius, radius // cell + 1))
+    binning = (1 - (taps / cell - cells[:, None]).abs()).clamp(min=0)
+    return binning @ kernel @ binning.T
+
+
 def shrink(image: Tensor, cell: int) -> Tensor:
     """The mean of each cell."""
     height, width = size_of(image)
@@ -133,8 +141,9 @@ class Tiling:
         return radians[:, None], radians[: self.side // 2 + 1]
 
     def cut(self, image: Tensor) -> Tensor:
-        """The tiles of (N, C, H, W), as (N, rows, columns, C, side, side)."""
-        top, left = (start - self.radius - self.fade // 2 for start in self._origin)
+        """The tiles of a frame (N, C, H, W), with or without a margin, as (N, rows, columns, C, side, side)."""
+        margin = (image.shape[-2] - self.size[0]) // 2
+        top, left = (margin + start - self.radius - self.fade // 2 for start in self._origin)
         height, width = ((n - 1) * self.stride + self.side for n in self.shape)
         tiles = window(image, top, left, height, width).unfold(2, self.side, self.stride)
         return tiles.unfold(3, self.side, self.stride).permute(0, 2, 3, 1, 4, 5)
