@@ -113,3 +113,15 @@ def test_a_file_records_the_pairs_that_models_inside_it_have_seen(model_file):
     model.inner.info.training_data = ["camera's"]
     assert udctoolbox.load(udctoolbox.save(model, "m.safetensors")).info.training_data == ["own", "camera's"]
     assert model.info.training_data == ["own"]
+
+
+def test_halving_spares_weights_that_float16_cannot_hold(model_file):
+    model = udctoolbox.load(model_file)
+    model.head.bias.data[0] = 1e5
+    stored = load_file(udctoolbox.save(model, "half.safetensors", half=True))
+    assert stored["head.bias"][0] == 1e5 and stored["head.weight"].dtype == torch.float16
+
+
+def test_importing_cannot_strip_a_model_file_of_its_info(model_file):
+    with pytest.raises(InputError, match="a model file already"):
+        udctoolbox.import_weights(model_file, "stripped.safetensors")

@@ -1,6 +1,7 @@
 """The model file: safetensors weights whose metadata says how to build the model around them."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -27,7 +28,8 @@ def save(model: Model, path: PathLike, *, half: bool = False, by: str | None = N
     A file at ``path`` is replaced, unless ``by`` names a command that did not write it.
     """
     header = {"format": FORMAT, "kind": model.registry.name, "config": model.config(), "info": stored_info(model)}
-    halved = {name for name, parameter in model.named_parameters() if half and parameter.requires_grad}
+    trained = ((name, weight) for name, weight in model.named_parameters() if half and weight.requires_grad)
+    halved = {name for name, weight in trained if weight.half().isfinite().all()}  # float16 ends at 65,504
     tensors = {
         name: tensor.to("cpu", torch.float16 if name in halved else None).clone(memory_format=torch.contiguous_format)
         for name, tensor in model.state_dict().items()
@@ -35,6 +37,13 @@ def save(model: Model, path: PathLike, *, half: bool = False, by: str | None = N
     with atomic_path(path, by=by) as partial:
         partial.write_bytes(serialise(tensors, {METADATA_KEY: json.dumps(header)}))
     return Path(path)
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Whether a file describes its model, as bare weights do not."""
+    with suppress(SafetensorError, OSError), safe_open(path, "pt") as file:
+        return METADATA_KEY in (file.metadata() or {})
+    return False
 
 
 def read(path: PathLike) -> Model:

@@ -65,6 +65,8 @@ def import_weights(
 def _read_state(path: Path) -> dict[str, Tensor]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
+    if modelfile.is_model_file(path):  # importing it would lose its colour space, and the pairs that it has seen
+        raise InputError(f"{path} is a model file already. Every command takes it as it is.")
     try:
         is_safetensors = path.suffix.lower() == ".safetensors"
         state = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)

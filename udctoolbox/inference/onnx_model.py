@@ -57,8 +57,11 @@ class OnnxRestorer(Restorer):
         _, channels, *size = inputs[0].shape
         self.channels = channels if isinstance(channels, int) else 3
         self.frame_size = (size[0], size[1]) if all(isinstance(side, int) for side in size) else None
-        self.facts = json.loads(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "{}"))
-        self.info = ModelInfo(**self.facts.get("info", {}))
+        try:
+            self.facts = json.loads(self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "{}"))
+            self.info = ModelInfo(**self.facts.get("info", {}))
+        except (ValueError, TypeError, AttributeError) as error:
+            raise InputError(f"The {METADATA_KEY} metadata in {path} is damaged: {error}") from error
         self.multiple, self.min_size = self.facts.get("multiple", 1), self.facts.get("min_size", 1)
         self.fixed_precision = self.facts.get("precision", "fp32")
 
