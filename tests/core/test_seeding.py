@@ -67,3 +67,9 @@ def test_a_compiled_function_follows_the_seed():
 def test_a_recomputed_dropout_is_refused_since_its_gradient_would_be_wrong():
     with seeded("step"), pytest.raises(InputError, match="checkpointing"):
         checkpoint(F.dropout, torch.ones(4, requires_grad=True), use_reentrant=True).sum().backward()
+
+
+def test_higher_order_operators_run():
+    with seeded("step"):
+        one = torch.ones(1)
+        assert torch.ops.higher_order.cond(one > 0, lambda x: x + 1, lambda x: x - 1, (one,)) == 2

@@ -93,3 +93,7 @@ _all.fallback(torch.library.fallthrough_kernel, _KEY_NAME)
 for _packet in (getattr(torch.ops.aten, name) for name in _RANDOM + _WITHOUT_GENERATOR):
     for _operator in (getattr(_packet, overload) for overload in _packet.overloads()):
         _aten.impl(_operator, partial(_draw, _operator), _KEY_NAME, with_keyset=True)
+# Higher-order operators, such as torch.cond and flex_attention, are dispatched in Python, which has its own list.
+torch._ops._HIGHER_ORDER_OP_DEFAULT_FALLTHROUGH_DISPATCH_KEYS.append(_KEY)
+for _higher in torch._ops._higher_order_ops.values():
+    _higher.fallthrough(_KEY)
