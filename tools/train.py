@@ -40,9 +40,8 @@ def train(
 
 def launch(function: Callable[..., Any], assignments: list[str] | None, **options: Any) -> None:
     """Call ``train`` or ``distill`` with a command's options, and say where the results are."""
-    overrides = parse_overrides(assignments or [])
-    run = function(overrides=overrides, **options)
+    run = function(overrides=parse_overrides(assignments or []), **options)
     if run.result is None:
-        raise typer.Exit(0 if "stop_after" in overrides else INTERRUPTED)
+        raise typer.Exit(INTERRUPTED if run.interrupted else 0)
     if not console.quiet:
         print(f"Model:  {run.model}\nReport: {run.report}")

@@ -7,13 +7,15 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import udctoolbox
-from udctoolbox.config import dump_config
+from udctoolbox.config import bundled_configs, dump_config
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import read_frame, write_frame
 from udctoolbox.training import runner
 from udctoolbox.training.checkpoints import load_checkpoint
 from udctoolbox.training.optimizers import learning_rate_share
-from udctoolbox.training.settings import Schedule
+from udctoolbox.training.request import Request, ineffective
+from udctoolbox.training.settings import Schedule, parse
+from udctoolbox.zoo.loading import generator_configs
 
 
 @pytest.fixture
@@ -63,6 +65,15 @@ def test_a_new_run_never_overwrites_an_old_one(udctool, config_file):
         ("model.load=3", "zoo name or a path"),
         ("simulate=dict(generator=dict(load='synth'))", "not HDR"),
         ("simulate=dict(generator=dict(load='sgm_toled'), frame_size=(8, 8))", "less than crop_size"),
+        ("simulate.ratio=0.3", "simulate.ratio has no effect"),
+        ("simulate.photos=.", "simulate.photos has no effect"),
+        ("simulate.pool=4", "--generator"),
+        ("simulate=dict(generator=dict(load='sgm_toled'), ratio=0, own_scenes=0.5)", "ratio is 0"),
+        ("simulate=dict(generator=dict(load='sgm_toled'), ratio=1, own_scenes=0.5)", "own_scenes has no effect"),
+        ("simulate=dict(generator=dict(load='sgm_toled'), own_scenes=1, photos='.')", "photos has no effect"),
+        ("demo_data.pairs=3", "needs --demo"),
+        ("stop_after=21", "stop_after has no effect"),
+        ("micro_batch=8", "micro_batch has no effect"),
         ("custom_hooks=[{'type': 'Hok'}]", "Unknown hook"),
     ],
 )
@@ -150,3 +161,31 @@ def test_a_diverged_run_stops_with_an_error(udctool, config_file):
 def test_minutes_end_a_run(tiny_config):
     run = udctoolbox.train(tiny_config, steps=10**6, overrides={"minutes": 0.002})
     assert 0 < run.result["training"]["steps"] < 1000
+
+
+def test_a_setting_without_effect_is_refused_in_the_users_config_but_not_when_inherited(tiny_config, pairs):
+    only = dict(generator=dict(load="sgm_toled"), ratio=1, frame_size=(32, 32))
+    Path("own.py").write_text(dump_config(tiny_config | dict(simulate=only | dict(own_scenes=0.5))))
+    with pytest.raises(udctoolbox.InputError, match="own_scenes has no effect"):
+        udctoolbox.train("own.py")
+    with pytest.raises(udctoolbox.InputError, match="has no BatchNorm"):
+        udctoolbox.train(tiny_config, overrides={"model.norm": "layer", "schedule.frozen_bn": 0.5})
+    with pytest.raises(udctoolbox.InputError, match=r"task\.restorer has no effect"):
+        udctoolbox.train("mpgnet_toled_adv", data=pairs, restorer="dwformer-toled")
+    for name in bundled_configs().keys() - generator_configs():
+        request = Request(name, {"simulate.ratio": 1} if name == "guided" else {})
+        request.refuse(config := request.resolve(), ineffective(parse(config), demo=False))
+
+
+@pytest.mark.parametrize("worse", [False, True])
+def test_fine_tuning_is_compared_with_its_start(udctool, config_file, model_file, pairs, worse):
+    start = udctoolbox.evaluate(model_file, pairs)["images"][4]["psnr"]
+    command = ("train", config_file, "--set", f"model.load={model_file}", "--steps", 4)
+    command += ("--set", f"optimizer.maximize={worse}")
+    assert "Step 0, the starting model" in udctool(*command, "--set", "stop_after=2").err
+    said, result = udctool(*command, "--resume").err, json.loads(Path("work_dirs/tiny/result.json").read_text())
+    change = result["mean"]["psnr"] - start
+    assert result["training"]["start"]["psnr"] == pytest.approx(start, abs=1e-4)
+    assert result["training"]["worse_than_start"] == (change < 0) == worse
+    for text in (said, Path("work_dirs/tiny/report.html").read_text()):
+        assert f"{change:+.2f} dB against the starting model" in text and ("made the model worse" in text) == worse

@@ -17,7 +17,8 @@ _KEPT = 2
 
 
 def _listed(folder: Path) -> list[Path]:
-    return sorted(folder.glob("step_*.pt"), key=natural_order)
+    """The run's own checkpoints, and not a copy that the user has named ``step_100_best.pt``."""
+    return sorted((p for p in folder.glob("step_*.pt") if p.stem[5:].isdecimal()), key=natural_order)
 
 
 def save_checkpoint(folder: Path, step: int, state: dict[str, Any]) -> None:

@@ -2,25 +2,29 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from torch import Tensor
 
+from udctoolbox.core.caches import digest, file_stamp
 from udctoolbox.core.component import Model
 from udctoolbox.core.console import progress_bar
 from udctoolbox.core.files import write_text
+from udctoolbox.core.seeding import derive_seed
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.cache import CachedPair, cache_pairs
 from udctoolbox.data.layouts import TRAINING, VALIDATION, clip_of, find_set, require_set
-from udctoolbox.data.pairs import LazyImage, Pair, dataset_fingerprint, scene_fingerprint, without
+from udctoolbox.data.pairs import LazyImage, Pair, dataset_fingerprint, fingerprint, scene_fingerprint, without
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.encodings import ENCODINGS
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import to_pixels, write_frame
 from udctoolbox.registry import GENERATORS
-from udctoolbox.training.settings import Data, Settings
+from udctoolbox.training.settings import Settings
 
 _MOST_HELD_OUT = 20
 
@@ -34,37 +38,63 @@ class Splits:
     notes: list[str]
     encoding: str = "unit"
     """What the cached pairs were decoded from."""
+    simulated: bool = False
+    """Whether the validation pairs come from the run's own generator."""
+    photos: list[str] = field(default_factory=list)
+    """The fingerprints of the photos that scenes are made of."""
 
     @property
     def fingerprint(self) -> str:
         return dataset_fingerprint(pair.fingerprint for pair in self.train)
 
+    def contents(self) -> dict[str, str]:
+        """Hashes of all the data, in its order, by what a message calls it."""
+        val = [] if self.simulated else self.val  # which the generator and the photos determine
+        return {
+            "training pairs": digest([pair.fingerprint for pair in self.train]),
+            "validation pairs": digest([pair.fingerprint for pair in val]),
+            "photos": digest(self.photos),
+        }
 
-def find_splits(data: Data) -> tuple[list[Pair], list[Pair] | None]:
+
+def find_splits(settings: Settings) -> tuple[list[Pair], list[Pair] | None]:
     """The training pairs, and the validation pairs unless they must be held out. No image is read."""
-    if data.train is None or not Path(data.train).is_dir():
+    data = settings.data
+    if not (Path(data.train).is_dir() if data.train else settings.simulated_share == 1):
         missing = f"There is no dataset in {data.train}." if data.train else "This config names no dataset."
         remedy = "Give a folder of pairs with --data, or try the config on simulated pairs with --demo."
+        if settings.simulated_share == 1:
+            remedy = "With simulate.ratio=1 none is needed: drop --data, or --set data.train=None."
         raise InputError(" ".join(filter(None, (missing, data.source, remedy))))
     if data.peak != 1 and data.encoding not in (None, "unit"):
         raise InputError(f"The encoding {data.encoding} brings images to run from 0 to 1, so data.peak must be 1.")
-    found = require_set(data.train, TRAINING, data.display)
-    encoding = data.encoding or (found.encoding() if data.peak == 1 else "unit")
-    train = without(found.pairs(data.peak, encoding), data.exclude)
-    if data.val == "none":
-        return train, []
-    if data.val is not None:
-        return train, require_set(data.val, VALIDATION, data.display).pairs(data.peak, encoding)
-    own = find_set(data.train, ["val"], data.display)
-    return train, own.pairs(data.peak, encoding) if own else None
+    train = require_set(data.train, TRAINING, data.display) if data.train else None
+    if data.val is None:
+        val = find_set(data.train, ["val"], data.display) if data.train else None
+    else:
+        val = None if data.val == "none" else require_set(data.val, VALIDATION, data.display)
+    encoding = data.encoding or (found.encoding() if (found := train or val) and data.peak == 1 else "unit")
+    return (
+        without(train.pairs(data.peak, encoding), data.exclude) if train else [],
+        val.pairs(data.peak, encoding) if val else [] if data.val else None,
+    )
 
 
 def load_splits(settings: Settings, cache: Path) -> Splits:
-    """Read every pair into the cache, and keep validation scenes out of training."""
-    train_pairs, val_pairs = find_splits(settings.data)
-    train, notes = cache_pairs(train_pairs, cache), []
-    if (encoding := train_pairs[0].encoding) != "unit":
+    """Read every pair that the run uses into the cache, and keep validation scenes out of training."""
+    train_pairs, val_pairs = find_splits(settings)
+    notes, first = [], next(iter(train_pairs + (val_pairs or [])), None)
+    encoding = first.encoding if first else settings.data.encoding or "unit"
+    if first and encoding != "unit":
         notes.append(f"Float images are taken to hold {ENCODINGS[encoding].summary}; the model will do the same.")
+    if settings.simulated_share == 1:
+        if train_pairs:
+            use = ", so they serve for validation" * (val_pairs is None)
+            notes.append(f"With simulate.ratio=1, the pairs in {settings.data.train} are not trained on{use}.")
+        val_pairs = train_pairs[-_MOST_HELD_OUT:] if val_pairs is None else val_pairs
+        return Splits([], cache_pairs(val_pairs, cache), notes, encoding, not (first or settings.data.val))
+
+    train = cache_pairs(train_pairs, cache)
     if val_pairs is not None:
         val = cache_pairs(val_pairs, cache)
     elif 1 in (len({pair.scene for pair in train}), len({clip_of(pair.name) for pair in train})):
@@ -73,7 +103,7 @@ def load_splits(settings: Settings, cache: Path) -> Splits:
     else:
         train, val = _hold_out(train)
         if (unused := len(val) - _MOST_HELD_OUT) > 0:
-            notes.append(f"{unused} more frames of the held-out clips are used for nothing.")
+            notes.append(f"{unused} more frames of the held-out clips are neither trained on nor scored.")
         val = val[:_MOST_HELD_OUT]
         names = ", ".join(pair.name for pair in val)
         notes.append(f"There is no validation data, so these pairs are held out: {names}. --val overrides that.")
@@ -82,9 +112,7 @@ def load_splits(settings: Settings, cache: Path) -> Splits:
     if shared := [pair.name for pair in train if pair.scene in scenes]:
         notes.append(f"Not training on pairs whose scenes are in the validation data: {', '.join(shared)}.")
         train = [pair for pair in train if pair.scene not in scenes]
-    if settings.simulated_share == 1:
-        train = []
-    elif not train:
+    if not train:
         raise InputError("Every training scene is in the validation data too. Give other pairs with --val.")
     for pair in train:
         if min(height := pair.shape[0], width := pair.shape[1]) < settings.crop_size:
@@ -95,7 +123,7 @@ def load_splits(settings: Settings, cache: Path) -> Splits:
 
 
 def _hold_out(pairs: list[CachedPair]) -> tuple[list[CachedPair], list[CachedPair]]:
-    """The last tenth. A clip's frames would give each other away, so clips go whole, the shortest first."""
+    """The last tenth. A clip's frames are too alike to split, so whole clips are held out, the shortest first."""
     lengths, wanted = Counter(clip_of(pair.name) for pair in pairs), min(max(1, len(pairs) // 10), _MOST_HELD_OUT)
     held: set[str] = set()
     for clip, _ in lengths.most_common()[:0:-1]:  # of equal ones, the last comes first
@@ -104,21 +132,57 @@ def _hold_out(pairs: list[CachedPair]) -> tuple[list[CachedPair], list[CachedPai
     return [p for p in pairs if clip_of(p.name) not in held], [p for p in pairs if clip_of(p.name) in held]
 
 
-def check_photos(simulation: Simulation, splits: Splits, cache: Path) -> None:
-    """Read each photo once, so that a bad one cannot end the run later, and drop those that are validation scenes."""
-    record, known = cache / "photos.json", {pair.scene for pair in splits.val}
-    prints: dict[str, str] = json.loads(record.read_bytes()) if record.exists() else {}
-    if new := [path for path in simulation.photos if str(path) not in prints]:
-        peak = simulation.generator.info.input_range[1]
+def fit_scenes(simulation: Simulation, splits: Splits, cache: Path) -> set[int]:
+    """Read each photo once, so that a bad one cannot end the run later, and drop those that are validation scenes.
+
+    A run without real pairs gets its validation frames here. Returns the numbers of channels that the scenes have.
+    """
+
+    def read(path: Path) -> tuple[str, str, int]:
+        pixels = LazyImage.of_file(path).pixels(simulation.generator.info.input_range[1])
+        return fingerprint(pixels), scene_fingerprint(pixels), pixels.shape[2]
+
+    record, stamps = cache / "photos.json", {path: digest(file_stamp(path)) for path in simulation.photos}
+    known: dict[str, tuple[str, str, int]] = json.loads(record.read_bytes()) if record.exists() else {}
+    if new := [path for path in simulation.photos if stamps[path] not in known]:
         with progress_bar() as bar:
-            hashes = read_ahead(lambda path: scene_fingerprint(LazyImage.of_file(path).pixels(peak)), new, ahead=4)
-            prints |= zip(map(str, new), bar.track(hashes, len(new), description="Reading photos"), strict=True)
-        write_text(record, json.dumps(prints))
-    if leaks := [path for path in simulation.photos if prints[str(path)] in known]:
+            facts = bar.track(read_ahead(read, new, ahead=4), len(new), description="Reading photos")
+            known |= zip(map(stamps.__getitem__, new), facts, strict=True)
+        write_text(record, json.dumps(known))
+    photos, scenes = {path: known[stamp] for path, stamp in stamps.items()}, {pair.scene for pair in splits.val}
+    if leaks := [path for path, (_, scene, _) in photos.items() if scene in scenes]:
         splits.notes.append(f"Not simulating photos that are validation scenes: {', '.join(p.name for p in leaks)}.")
-        simulation.photos = [path for path in simulation.photos if path not in leaks]
-        if not simulation.photos:
+        if len(leaks) == len(photos):
             raise InputError("Every photo is a validation scene. Give others with --photos.")
+    simulation.photos = [path for path in photos if path not in leaks]
+    splits.photos = [photos[path][0] for path in simulation.photos]
+    channels = {photos[path][2] for path in simulation.photos} or {3}
+    if splits.simulated:
+        _simulate_validation(simulation, splits, {path: scene for path, (_, scene, _) in photos.items()}, cache)
+    return channels
+
+
+def _simulate_validation(simulation: Simulation, splits: Splits, photos: dict[Path, str], cache: Path) -> None:
+    """Simulate a few frames whose scenes and noise training never sees. They are the same whatever the run's seed."""
+    assert simulation.size
+    count = 4 if simulation.size[0] * simulation.size[1] <= 1 << 20 else 2
+    unseen = copy(simulation)
+    unseen.seed, unseen.photos = derive_seed("validation"), []
+    scenes = "procedural scenes"
+    if len(by_scene := {scene: path for path, scene in photos.items()}) > 1:
+        held = list(by_scene)[-min(count, max(1, len(by_scene) // 10)) :]
+        unseen.photos, count = [by_scene[scene] for scene in held], len(held)
+        simulation.photos = [path for path, scene in photos.items() if scene not in held]
+        scenes = f"the held-out photos {', '.join(path.name for path in unseen.photos)}"
+    pairs, peak = [], 1.0 if isinstance(unseen, ToneMapped) else unseen.generator.info.input_range[1]
+    for index in range(count):
+        name, clean = f"simulated-{index}", unseen.scene(index)
+        pixels = [to_pixels(half.clamp(0, peak).cpu(), np.float32) for half in (unseen.degrade(index, clean), clean)]
+        # The cache knows an image that is in no file by its label.
+        degraded, clean_half = (LazyImage.of_array(f"{name} {fingerprint(p)}", p) for p in pixels)
+        pairs.append(Pair(name, degraded, clean_half, peak))
+    splits.val = cache_pairs(pairs, cache)
+    splits.notes.append(f"There are no real pairs, so validation is on frames simulated from {scenes}.")
 
 
 class ToneMapped(Simulation):

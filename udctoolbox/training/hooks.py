@@ -96,9 +96,13 @@ class LogHook(Hook):
             note("That is days. Try a GPU, fewer --steps, the config dwformer_quick, or `udctool adapt`.")
 
 
+def _hook_class(entry: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    return registered(HOOKS, "hook", {key: value for key, value in entry.items() if key != "priority"})
+
+
 def build_hook(entry: dict[str, Any]) -> Hook:
     """The hook of an entry of ``custom_hooks``."""
-    kind, arguments = registered(HOOKS, "hook", entry)
+    kind, arguments = _hook_class(entry)
     if kind is EarlyStoppingHook:
         arguments.setdefault("rule", "greater")  # mmengine does not know that of PSNR and SSIM
     hook: Hook = kind(**arguments)
@@ -111,7 +115,7 @@ def check_hooks(settings: Settings) -> None:
     for entry in settings.custom_hooks:
         if remedy := REFUSED.get(str(entry.get("type"))):
             raise InputError(f"{entry['type']} cannot be used with udctoolbox. {remedy}")
-        kind, _ = registered(HOOKS, "hook", entry)
+        kind, _ = _hook_class(entry)
         try:
             get_priority(entry.get("priority", "NORMAL"))
             fault = kind.__module__.startswith("mmengine.") and _fault(build_hook(entry), settings)

@@ -1,10 +1,10 @@
 """``train`` and ``distill``: one process, several on this machine, or one of torchrun's."""
 
-import gc
 import json
 import os
 import signal
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
@@ -22,9 +22,12 @@ from udctoolbox.core.files import PathLike
 from udctoolbox.core.host import keeping_environment
 from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.evaluation.results import Result
-from udctoolbox.training import setup
+from udctoolbox.training import opening
 from udctoolbox.training.loaded import OPTIONS
+from udctoolbox.training.request import Request
+from udctoolbox.training.runner import Ending
 from udctoolbox.training.session import run_session, stop_on_signal
+from udctoolbox.training.setup import Setup, open_run
 from udctoolbox.training.workdir import WorkDir
 from udctoolbox.zoo.loading import ModelLike
 
@@ -38,6 +41,8 @@ class Run:
     report: Path
     result: Result | None
     """The content of ``result.json``, or ``None`` if the run was stopped before its end."""
+    interrupted: bool = False
+    """Whether a signal stopped the run, as opposed to ``stop_after``."""
 
 
 @keeping_environment()
@@ -75,35 +80,35 @@ def train(
     if nproc < 1 or (chosen.type == "cuda" and nproc > torch.cuda.device_count()):
         raise InputError(f"--nproc must be at least 1, and on GPUs at most their number, but is {nproc}.")
 
-    world = int(os.environ.get("WORLD_SIZE", "1"))
+    request, world = Request(config, changes, demo, work_dir), int(os.environ.get("WORLD_SIZE", "1"))
+    if world > 1 and nproc > 1:
+        raise InputError("--nproc has no effect here: torchrun has started the processes. Use its --nproc-per-node.")
 
-    def set_up() -> setup.Setup:
+    def set_up() -> Setup:
         if resume:
-            return setup.resume(config, changes, demo, work_dir, chosen)
-        return setup.start(config, changes, demo, work_dir, chosen, run_session, max(nproc, world))
+            return opening.resume(request, held, torch.device("cpu") if nproc > 1 else chosen)
+        return opening.start(request, held, chosen, max(nproc, world), on_cpu=nproc > 1)
 
-    if world > 1:
-        chosen = _own_device(chosen, int(os.environ["LOCAL_RANK"]))
-        try:
-            own: setup.Setup | InputError | None = set_up() if os.environ["RANK"] == "0" else None
-        except InputError as error:
-            own = error
-        folder, finished = _join(own, chosen)
-    elif nproc > 1:
-        folder = set_up().folder
-        gc.collect()  # each worker builds the run for itself, and the first needs this GPU's memory
-        torch.cuda.empty_cache()
-        finished = _spawn(folder, chosen, nproc)
-    else:
-        trainer = run_session(set_up())
-        folder, finished = trainer.folder, trainer.finished
-    result = json.loads(folder.result.read_text("utf-8")) if finished else None
-    return Run(folder.path, folder.model, folder.report, result)
+    with ExitStack() as held:
+        if world > 1:
+            chosen = _own_device(chosen, int(os.environ["LOCAL_RANK"]))
+            try:
+                own: Setup | InputError | None = set_up() if os.environ["RANK"] == "0" else None
+            except InputError as error:
+                own = error
+            folder, ending = _join(own, chosen)
+        elif nproc > 1:
+            ending = _spawn(folder := set_up().folder, chosen, nproc)
+        else:
+            trainer = run_session(set_up())
+            folder, ending = trainer.folder, trainer.ending
+        result = json.loads(folder.result.read_text("utf-8")) if ending == "finished" else None
+    return Run(folder.path, folder.model, folder.report, result, ending == "interrupted")
 
 
 def distill(config: PathLike | Config, teacher: ModelLike | None = None, **options: Any) -> Run:
     """Run a distillation config with a frozen ``teacher``. The options are those of ``train``."""
-    task = setup.resolve(config, options.get("overrides") or {}, demo=False).get("task")
+    task = Request(config, dict(options.get("overrides") or {})).resolve().get("task")
     if not isinstance(task, dict) or "teacher" not in task:
         raise InputError("This config has no task.teacher. Run it with `udctool train`, or start from distill_phone.")
     return train(config, teacher=teacher, **options)
@@ -115,22 +120,22 @@ def _own_device(device: torch.device, local_rank: int) -> torch.device:
     return device
 
 
-def _join(own: setup.Setup | WorkDir | InputError | None, device: torch.device, **group: Any) -> tuple[WorkDir, bool]:
+def _join(own: Setup | WorkDir | InputError | None, device: torch.device, **group: Any) -> tuple[WorkDir, Ending]:
     """Take part in a process group. Rank 0 tells the others its work dir, or why the run could not be set up."""
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     torch.distributed.init_process_group(backend, timeout=timedelta(hours=2), **group)
     try:
-        outcome: list[Any] = [own.folder if isinstance(own, setup.Setup) else own]
+        outcome: list[Any] = [own.folder if isinstance(own, Setup) else own]
         torch.distributed.broadcast_object_list(outcome)
         if isinstance(folder := outcome[0], InputError):
             raise folder
-        ready = own if isinstance(own, setup.Setup) else setup.open_run(folder, folder.read_record(), device)
-        return folder, run_session(ready).finished
+        ready = own if isinstance(own, Setup) else open_run(folder, folder.read_record(), device)
+        return folder, run_session(ready).ending
     finally:
         torch.distributed.destroy_process_group()
 
 
-def _spawn(folder: WorkDir, device: torch.device, nproc: int) -> bool:
+def _spawn(folder: WorkDir, device: torch.device, nproc: int) -> Ending:
     outcomes = torch.multiprocessing.get_context("spawn").SimpleQueue()
     with TemporaryDirectory() as meeting:
         arguments = (folder, device, nproc, (Path(meeting) / "store").as_uri(), outcomes)
@@ -151,14 +156,14 @@ def _spawn(folder: WorkDir, device: torch.device, nproc: int) -> bool:
         except torch.multiprocessing.ProcessExitedException as error:
             if error.exit_code != -signal.SIGTERM:
                 raise
-            return False  # stopped before the first step
+            return "interrupted"  # before the first step
         finally:
             for process in workers.processes:
                 process.kill()
-    outcome = outcomes.get()
+    outcome: Ending | Exception = outcomes.get()
     if isinstance(outcome, Exception):
         raise outcome
-    return bool(outcome)
+    return outcome
 
 
 def _worker(rank: int, folder: WorkDir, device: torch.device, nproc: int, store: str, outcomes: Any) -> None:

@@ -1,8 +1,7 @@
 """The training and validation loops. They fire the events of mmengine's own loops, with a run as one epoch."""
 
-import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -14,8 +13,8 @@ from udctoolbox.core.console import note
 from udctoolbox.core.seeding import seeded
 from udctoolbox.data.cache import CachedPair
 from udctoolbox.data.pairs import read_pairs
-from udctoolbox.evaluation.protocols import Scorer
-from udctoolbox.evaluation.results import ScoredImage, mean_scores
+from udctoolbox.evaluation.protocols import Scorer, Scores, protocol_for
+from udctoolbox.evaluation.results import ScoredImage, format_score, mean_scores
 from udctoolbox.io.images import as_saved, to_tensor
 from udctoolbox.training.task import Batch, Sample
 
@@ -49,7 +48,7 @@ class StepLoop(BaseLoop):
             runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
             losses = runner.step()
             now = time.monotonic()
-            stop = runner.stop_requested.is_set() or state.step >= (settings.stop_after or math.inf)
+            stop = runner.stop_requested.is_set() or state.step == settings.stop_after
             # Clocks and signals differ between ranks, and all must take the same branches.
             agreed = torch.tensor([now - started, now - saved, stop], dtype=torch.float64)
             if runner.world_size > 1:
@@ -79,7 +78,7 @@ class ValidationLoop(BaseLoop):
 
     def __init__(self, runner: "Trainer", pairs: Sequence[CachedPair]) -> None:
         super().__init__(runner, pairs[runner.rank :: runner.world_size])
-        self.names, self.scorer = [pair.name for pair in pairs], Scorer()
+        self.names, self.scorer = [pair.name for pair in pairs], Scorer(protocol_for(runner.task.model.info.encoding))
         self.step: int | None = None
         """The step of the latest validation, to which ``images`` and ``samples`` belong."""
         self.images: list[ScoredImage] = []
@@ -92,24 +91,20 @@ class ValidationLoop(BaseLoop):
             return
         runner.call_hook("before_val")
         runner.call_hook("before_val_epoch")
-        self.step, self.images = state.step, self._score()
-        mean = mean_scores([image.scores for image in self.images])
+        self.step, mean = state.step, self.score(runner.call_hook)
         state.validations = [row for row in state.validations if row["step"] < self.step] + [{"step": self.step} | mean]
-        runner.visualizer.add_scalars({f"val/{name}": value for name, value in mean.items()}, step=state.step)
-        message = f"Step {state.step}: validation PSNR {mean['psnr']:.2f} dB, SSIM {mean['ssim']:.4f}"
-        runner.logger.info(message)
-        note(message)
         runner.call_hook("after_val_epoch", metrics=mean)
         runner.call_hook("after_val")
 
-    def _score(self) -> list[ScoredImage]:
+    def score(self, fire: Callable[..., None] = lambda event, **arguments: None) -> Scores:
+        """Score the model as it is, and log the means. By itself, as for the starting model, it fires no event."""
         runner, images = self.runner, []
         runner.task.eval()
         pixels = read_pairs(cached.pair(runner.settings.data.peak) for cached in self.dataloader)
         for index, (cached, (_, *halves)) in enumerate(zip(self.dataloader, pixels, strict=True)):
             degraded, clean = (to_tensor(half, runner.device) for half in halves)
             event = dict(batch_idx=index, data_batch=Batch(degraded[None], clean[None]))
-            runner.call_hook("before_val_iter", **event)
+            fire("before_val_iter", **event)
             try:
                 with torch.no_grad(), seeded("validation", cached.name, device=runner.device):
                     sample = runner.task.predict(runner.result_model, degraded, clean)
@@ -120,7 +115,14 @@ class ValidationLoop(BaseLoop):
             images.append(ScoredImage(cached.name, cached.fingerprint, *scores))
             if index < _SHOWN_SAMPLES:
                 self.samples[cached.name] = sample.cpu()
-            runner.call_hook("after_val_iter", **event, outputs=[sample])
+            fire("after_val_iter", **event, outputs=[sample])
         runner.set_modes()
         by_name = {image.name: image for part in dist.all_gather_object(images) for image in part}
-        return [by_name[name] for name in self.names]
+        self.images = [by_name[name] for name in self.names]
+        step, mean = runner.state.step, mean_scores([image.scores for image in self.images])
+        runner.visualizer.add_scalars({f"val/{name}": value for name, value in mean.items() if value}, step=step)
+        label = f"Step {step}" if step else "Step 0, the starting model"
+        message = f"{label}: validation PSNR {mean['psnr']:.2f} dB, SSIM {format_score('ssim', mean['ssim'])}"
+        runner.logger.info(message)
+        note(message)
+        return mean

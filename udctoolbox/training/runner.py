@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from mmengine import dist
@@ -31,6 +31,9 @@ from udctoolbox.training.optimizers import learning_rate_share
 from udctoolbox.training.setup import Setup
 from udctoolbox.training.task import Batch, Losses
 
+Ending = Literal["finished", "paused", "interrupted"]
+"""A run is paused by ``stop_after``, and interrupted by a signal."""
+
 
 @dataclass
 class State:
@@ -41,6 +44,10 @@ class State:
     """Spent on training steps."""
     data: str = ""
     """The fingerprint of the training pairs."""
+    contents: dict[str, str] = field(default_factory=dict)
+    """Hashes of all the run's data, by kind."""
+    start: dict[str, float] = field(default_factory=dict)
+    """The validation scores of the model that the run started from, if it loaded one."""
     hardware: str = ""
     precision: str = "fp32"
     micro_batch: int = 1
@@ -126,6 +133,12 @@ class Trainer(Runner):
     @property
     def finished(self) -> bool:
         return self.progress == 1 or self.train_loop.stop_training
+
+    @property
+    def ending(self) -> Ending:
+        return (
+            "finished" if self.finished else "paused" if self.state.step == self.settings.stop_after else "interrupted"
+        )
 
     @property
     def result_model(self) -> Model:

@@ -1,7 +1,6 @@
 """One process's part in a run that has been set up."""
 
 import shlex
-import shutil
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -40,7 +39,7 @@ def run_session(setup: Setup) -> Trainer:
             setup.checkpoint = None  # frees its memory
             note(f"Resuming at step {trainer.state.step}.")
         state = trainer.state
-        state.data = splits.fingerprint
+        state.data, state.contents = splits.fingerprint, splits.contents()
         trainer.fit_hardware()
         has_kernels = device.type == "cpu" or state.precision == "bf16"
         task.speed_up(compiled=has_kernels and settings.compiles(device.type))
@@ -52,6 +51,8 @@ def run_session(setup: Setup) -> Trainer:
             note(text)
         if state.micro_batch * processes < settings.batch_size:
             note(f"Gradients are accumulated over micro-batches of {state.micro_batch}, BatchNorm's batch size.")
+        if settings.fine_tunes and splits.val and state.step == 0:
+            state.start = trainer.val_loop.score()
         with bar:
             trainer.train_loop.run()
         trainer.call_hook("after_run")
@@ -63,9 +64,10 @@ def run_session(setup: Setup) -> Trainer:
         if trainer.progress < 1:
             note(f"A hook ended the run early, at step {state.step}.")
         trainer.model.load_state_dict(trainer.saved_weights)
-        modelfile.save(trainer.result_model, folder.model)
-        result = write_outcome(trainer, setup.record, splits.notes)
-        shutil.rmtree(folder.cache, ignore_errors=True)
+        folder.check_outputs(make_way=True)
+        modelfile.save(trainer.result_model, folder.model, by="train")
+        result = write_outcome(trainer, setup)
+        folder.remove_cache()
         for text in (summary(result, task.baseline), *caveats(result, task.baseline)):
             note(text)
     dist.barrier()

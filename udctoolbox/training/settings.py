@@ -17,6 +17,7 @@ class Data:
     """The real pairs."""
 
     train: str | None = None
+    """A folder of pairs. A run whose ``simulate.ratio`` is 1 needs none."""
     val: str | None = None
     """By default the validation split of ``train``, or else some of its pairs. ``"none"`` turns validation off."""
     exclude: list[Any] = field(default_factory=list)
@@ -136,6 +137,10 @@ class Settings:
         return long if self.compile is None else self.compile
 
     @property
+    def fine_tunes(self) -> bool:
+        return isinstance(self.model, Mapping) and "load" in self.model
+
+    @property
     def simulated_share(self) -> float:
         return 0.0 if self.simulate.generator is None else self.simulate.ratio
 
@@ -157,6 +162,6 @@ def registered(registry: Any, what: str, entry: Config, **supplied: Any) -> tupl
     """An entry's class in one of mmengine's registries, whose own look-up imports any name, and its arguments."""
     if (name := str(entry.get("type"))) not in registry.module_dict:
         raise unknown(what, name, registry.module_dict)
-    arguments = plain({key: value for key, value in entry.items() if key not in ("type", "priority")}) | supplied
+    arguments = plain({key: value for key, value in entry.items() if key != "type"}) | supplied
     check_arguments(registry.module_dict[name], arguments, name)
     return registry.module_dict[name], arguments
