@@ -12,6 +12,8 @@ from udctoolbox.tools.common import Device, Display, Precision, SelfEnsemble, pr
 PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."
 Protocol = Annotated[str | None, typer.Option(help=PROTOCOL_HELP, show_default="standard, or the dataset's own")]
 Metrics = Annotated[list[str] | None, typer.Option("--metric", help="A further metric: LPIPS, CIEDE2000, Flare, ...")]
+_SPACE = "linear or srgb: the pairs' colour space, from which a model's input is converted to its own."
+InputSpace = Annotated[str | None, typer.Option(help=_SPACE, show_default="what the files declare, else the model's")]
 Split = Annotated[str | None, typer.Option(help="train, val or test.", show_default="test, then val")]
 
 
@@ -22,16 +24,17 @@ def evaluate(
     metric: Metrics = None,
     split: Split = None,
     display: Display = None,
+    input_space: InputSpace = None,
     json: Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")] = None,
     precision: Precision = "auto",
     self_ensemble: SelfEnsemble = False,
     device: Device = None,
 ) -> None:
     """Score restored images against clean ones, beside the untouched input."""
-    from udctoolbox.evaluation.results import score_table, write_result
+    from udctoolbox.evaluation.results import mask_note, score_table, write_result
 
     if json:
-        check_output(json, ".json")
+        check_output(json, ".json", by="evaluate")
     result = udctoolbox.evaluate(
         entry,
         data,
@@ -39,12 +42,15 @@ def evaluate(
         metrics=metric or (),
         split=split,
         display=display,
+        input_space=input_space,
         precision=precision,
         self_ensemble=self_ensemble,
         device=device,
     )
     if json:
-        write_result(result, json)
+        write_result(result, json, by="evaluate")
     named_split = f", {found} split" if (found := result["dataset"]["split"]) else ""
     print(f"{entry} on {data}{named_split}, protocol {result['protocol']}")
     print_table(*score_table(result))
+    if masked := mask_note(result["images"]):
+        print(masked)

@@ -7,9 +7,8 @@ import typer
 
 import udctoolbox
 from udctoolbox.core.files import check_output
-from udctoolbox.errors import InputError
 from udctoolbox.tools.common import Device, Display, print_table
-from udctoolbox.tools.evaluate import Metrics, Protocol, Split
+from udctoolbox.tools.evaluate import InputSpace, Metrics, Protocol, Split
 
 _ENTRIES = "Models, folders of outputs, submissions or saved .json results. NAME=PATH names a row."
 _OUTPUT = "Also write this .html, .md, .csv or .json file. Can be repeated."
@@ -22,30 +21,30 @@ def leaderboard(
     protocol: Protocol = None,
     metric: Metrics = None,
     lpips: Annotated[bool, typer.Option(help="LPIPS takes a CPU core about 3 s a megapixel.")] = True,
-    rank_by: Annotated[str, typer.Option(help="psnr, ssim, lpips_vgg, ...")] = "psnr",
+    rank_by: Annotated[str, typer.Option(help="A score or its metric: psnr, ssim, lpips, ...")] = "psnr",
     published: Annotated[list[str] | None, typer.Option(help="Quote published scores: toled, poled or synth.")] = None,
     split: Split = None,
     display: Display = None,
+    input_space: InputSpace = None,
     cache: Annotated[bool, typer.Option(help="Reuse the scores and timings of unchanged entries.")] = True,
     device: Device = None,
 ) -> None:
     """Rank restorers beside the untouched input, and say which differences are more than chance."""
     from udctoolbox.evaluation.leaderboard.standings import SUFFIXES
 
-    given = {Path(part).resolve() for entry in entries for part in (entry, entry.partition("=")[2])}
     for path in output or ():
-        if check_output(path, *SUFFIXES).resolve() in given or path.resolve() in {p / "result.json" for p in given}:
-            raise InputError(f"{path} is one of the entries. Write the leaderboard to another file.")
+        check_output(path, *SUFFIXES, by="leaderboard")
     standings = udctoolbox.leaderboard(
         entries,
         data,
         protocol=protocol,
         metrics=metric or (),
         lpips=lpips,
-        rank_by=rank_by.lower(),
+        rank_by=rank_by,
         published=published or (),
         split=split,
         display=display,
+        input_space=input_space,
         cache=cache,
         device=device,
     )

@@ -9,21 +9,13 @@ import pytest
 from scipy.io import savemat
 
 import udctoolbox
-from udctoolbox.evaluation.leaderboard import ranking
 from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW
-from udctoolbox.evaluation.leaderboard.statistics import interval, paired_p
-from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.evaluation.results import write_result
-from udctoolbox.inference import cost
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import read_frame, write_frame
 
+DAMAGED = [{"psnr": "high"}, {"ssim": float("nan")}, {"input": {}}, {"counted": []}, {"fingerprint": 1}]
 NAMES = ["<script>alert(1)</script>", "=1+1", "a|b *c* $x^$"]
-
-
-@pytest.fixture(autouse=True)
-def brief_timing(monkeypatch):
-    monkeypatch.setattr(cost, "_SECONDS", 1e-6)
 
 
 @pytest.fixture(scope="module")
@@ -63,15 +55,6 @@ def test_five_images_are_too_few_to_say(udctool, pairs):
     assert done.code == 0 and TOO_FEW in done.out and "[" not in done.out
 
 
-def test_the_statistics_have_their_textbook_values():
-    rng = np.random.default_rng(0)
-    scores = np.stack([rng.normal(30, 2, 400), np.ones(400)])
-    low, high = interval(scores)
-    assert high - low == pytest.approx(2 * 1.96 * scores[0].std() / 20, rel=0.05)
-    assert paired_p(scores[:, :6] + np.array([[0.01], [0]]), scores[:, :6]) == pytest.approx(2 / 2**6)
-    assert paired_p(scores[:, :6], scores[:, :6]) == 1
-
-
 def test_other_protocols_or_data_are_never_ranked_together(data, pairs, model_file):
     for name, folder, protocol in (("a", data, "standard"), ("b", data, "udc2020"), ("c", pairs, "standard")):
         write_result(udctoolbox.evaluate(model_file, folder, protocol=protocol) | {"entry": name}, f"{name}.json")
@@ -88,20 +71,6 @@ def test_a_model_is_not_ranked_on_its_training_data(udctool, data, model_file):
     assert [(row.rank, row.unranked) for row in board.rows] == [(1, None)] + [
         (None, "trained on 1 of these 8 pairs")
     ] * 2
-
-
-def test_only_what_changed_is_scored_again(data, model_file, monkeypatch):
-    entries = [outputs(data, "good", 2), model_file]
-    first = rank(entries, data)
-    scored, many = [], Scorer.many
-    monkeypatch.setattr(Scorer, "many", lambda self, images, *rest: scored.extend(images) or many(self, images, *rest))
-    monkeypatch.setattr(ranking, "measure", None)
-    assert rank(entries, data).json() == first.json() and not scored
-    shutil.copy2(data / "LQ/3.png", "good/3.png")
-    assert rank(entries, data).boards[0].rows[0].mean["psnr"] < first.boards[0].rows[0].mean["psnr"]
-    assert len(scored) == 1
-    rank(entries[:1], data, cache=False)
-    assert len(scored) == 1 + 16
 
 
 def test_lpips_is_a_column_by_default_and_lower_ranks_higher(pairs, monkeypatch):
@@ -132,7 +101,9 @@ def test_an_incomplete_submission_is_refused_by_name(udctool, data, kind, fault)
 
 @pytest.mark.parametrize(
     "damage",
-    [lambda r: [], lambda r: r | {"images": r["images"][1:]}, lambda r: r | {"format": 2}, lambda r: {"format": 1}],
+    [lambda r: [], lambda r: r | {"images": r["images"][1:]}, lambda r: r | {"format": 99}, lambda r: {"format": 1}]
+    + [lambda r, value=value: r | {"images": [r["images"][0] | value, *r["images"][1:]]} for value in DAMAGED]
+    + [lambda r: r | {"higher_is_better": {"psnr": "yes"}}, lambda r: r | {"entry": 3}],
 )
 def test_a_damaged_result_is_refused(udctool, pairs, damage):
     Path("bad.json").write_text(json.dumps(damage(udctoolbox.evaluate(pairs / "LQ", pairs))))

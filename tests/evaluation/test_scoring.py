@@ -52,6 +52,22 @@ def test_scores_equal_scikit_images(height, width, case):
     assert scores["psnr"] == pytest.approx(peak_signal_noise_ratio(clean, noisy), abs=1e-4)
 
 
+@given(st.sampled_from(["synth", "mipi2022", "udc_sit"]), st.floats(25, 55), st.integers(0, 999))
+def test_benchmarks_that_round_to_8_bits_are_scored_as_by_their_own_scorers(protocol, psnr, seed):
+    rng, raw = np.random.default_rng(seed), protocol == "udc_sit"
+    clean = rng.uniform(0.05, 0.99, (24, 20, 3 + raw))
+    output = (clean + rng.normal(0, 10 ** (-psnr / 20), clean.shape)).clip(0, 0.999)
+    levels = []
+    for half, values in (("input", output), ("GT", clean)):
+        stored = (1023 * values if raw else 0.25 * values / (1 - values)).astype(np.float32)
+        write_frame(f"{protocol}/{half}/0.npy", Frame(stored))
+        levels.append((255 * (stored / 1023 if raw else stored / (stored + 0.25))).round().astype(np.uint8))
+    scores = udctoolbox.evaluate(f"{protocol}/input", protocol, protocol=protocol)["mean"]
+    options = dict(gaussian_weights=True, use_sample_covariance=False, channel_axis=2)
+    assert scores["psnr"] == pytest.approx(peak_signal_noise_ratio(*levels), abs=1e-3)
+    assert scores["ssim"] == pytest.approx(structural_similarity(*levels, **options), abs=1e-5)
+
+
 def test_the_mean_is_of_scores_not_of_errors(udctool):
     for name, error in (("a", 0.1), ("b", 0.01)):
         for half, value in (("HQ", 0.5), ("LQ", 0.5 + error)):
@@ -59,7 +75,7 @@ def test_the_mean_is_of_scores_not_of_errors(udctool):
     assert udctool("evaluate", "set/HQ", "--data", "set", "--json", "r.json").code == 0
     result = json.loads(Path("r.json").read_text())
     assert result["input"]["psnr"] == pytest.approx(30, abs=1e-3)
-    assert (result["format"], result["protocol"], result["mean"]["psnr"]) == (1, "standard", 100)
+    assert (result["format"], result["protocol"], result["mean"]["psnr"]) == (2, "standard", 100)
 
 
 def test_a_model_its_files_and_its_submission_score_the_same(model_file, pairs):
@@ -88,10 +104,9 @@ def test_a_model_is_not_scored_on_planes_that_it_would_take_for_alpha(model_file
         udctoolbox.evaluate(model_file, "raw")
 
 
-def test_scoring_in_threads_changes_neither_the_model_nor_any_global_state(model_file, pairs, monkeypatch):
+def test_scoring_in_threads_changes_neither_the_model_nor_any_global_state(model_file, pairs):
     import matplotlib
 
-    monkeypatch.setattr("udctoolbox.inference.cost._SECONDS", 1e-6)
     model, alone = udctoolbox.load(model_file).train(), udctoolbox.evaluate(model_file, pairs)
 
     def state():

@@ -3,7 +3,11 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.ndimage import binary_erosion
 from skimage.color import deltaE_ciede2000, rgb2lab
+from skimage.metrics import structural_similarity
 from torch.testing import assert_close
 
 from udctoolbox import InputError
@@ -103,3 +107,44 @@ def test_an_image_without_a_source_has_no_flare_score_and_no_part_in_the_mean():
     scores = [Scorer(extra=["Flare"])(reference + 0.1, reference) for reference in (dull, lit)]
     assert scores[0]["flare_psnr"] is None
     assert mean_scores(scores)["flare_psnr"] == pytest.approx(20, abs=1e-3)
+
+
+@given(st.integers(30, 150), st.integers(30, 60), st.integers(0, 999))
+def test_masked_scores_are_those_of_the_pixels_in_the_mask(height, width, seed):
+    rng = np.random.default_rng(seed)
+    reference = rng.uniform(0, 0.9, (height, width, 3)).astype(np.float32)
+    image, mask = reference + rng.uniform(0, 0.1, reference.shape).astype(np.float32), np.ones((height, width), bool)
+    for top, left in rng.integers(12, (height, width), (3, 2)):
+        mask[top : top + 9, left : left + 14] = False
+    options = dict(gaussian_weights=True, use_sample_covariance=False, channel_axis=2, data_range=1, full=True)
+    expected = {
+        "psnr": -10 * np.log10(np.mean((image - reference)[mask] ** 2.0)),
+        "ssim": structural_similarity(image, reference, **options)[1][binary_erosion(mask, np.ones((11, 11)))].mean(),
+        "ciede2000": deltaE_ciede2000(rgb2lab(image), rgb2lab(reference))[mask].mean(),
+    }
+    image[~mask], reference[~mask] = 1, 0
+    halves = (torch.from_numpy(half).permute(2, 0, 1) for half in (image, reference))
+    assert Scorer(extra=["CIEDE2000"])(*halves, torch.from_numpy(mask)) == pytest.approx(expected, rel=1e-4)
+
+
+def test_flare_and_lpips_ignore_what_a_mask_leaves_out(lpips_pair):
+    reference = 0.8 * torch.rand(3, 64, 64)
+    reference[:, 30, 30] = 1
+    image, mask = reference + 0.1, (torch.arange(64) < 32).expand(64, -1)
+    spoiled = image.where(mask, 0)
+    assert Flare().within([image, spoiled], reference, mask).tolist() == pytest.approx([20, 20], abs=1e-3)
+    whole = lpips_pair[0].against([image], reference).item()
+    first, second = lpips_pair[0].within([image, spoiled], reference, mask).tolist()
+    assert first == pytest.approx(second) and first == pytest.approx(whole, rel=0.2)
+
+
+@pytest.mark.parametrize("metric", ["LPIPS", "LPIPSAlex"])
+def test_weights_that_cannot_be_downloaded_are_a_failure_not_bad_input(udctool, pairs, monkeypatch, metric):
+    def offline(*arguments, **options):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *names: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    monkeypatch.setattr("torchvision.models._api.load_state_dict_from_url", offline)
+    done = udctool("evaluate", pairs / "LQ", "--data", pairs, "--metric", metric)
+    assert done.code == 1 and "Cannot download" in done.err

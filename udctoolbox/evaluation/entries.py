@@ -1,21 +1,24 @@
 """What can be scored: a model, a folder of outputs, or a challenge submission."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
-from udctoolbox.core.component import Model
+from udctoolbox.core.caches import digest
+from udctoolbox.core.component import Model, training_data
 from udctoolbox.core.devices import Device
 from udctoolbox.data.archives import zip_images
-from udctoolbox.data.pairs import LazyImage, Pair, check_same_shape, folder_images, listing, mat_images
+from udctoolbox.data.lazy import LazyImage, folder_images, mat_images
+from udctoolbox.data.pairs import Pair, check_same_shape, listing
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.stamps import image_stamp, model_stamp
-from udctoolbox.inference.images import ready, restore_frames
+from udctoolbox.inference.images import ready, restore_image
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.encodings import get_encoding
+from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import MODEL_FILE, ModelLike
@@ -28,8 +31,8 @@ class Entry:
     name: str
     output: Callable[[Pair, np.ndarray, np.ndarray], np.ndarray]
     """From a pair and its decoded degraded and clean pixels to the restored ones, decoded alike."""
-    stamp: Callable[[Pair], object]
-    """A value that changes whenever the output for a pair may have."""
+    stamp: Callable[[Pair], str | None]
+    """Changes whenever the output for a pair may have. It is ``None`` if nothing can tell."""
     training_data: Collection[str] = ()
     model: Restorer | None = None
     """Without one, ``output`` only reads a file, so it is cheap and threads may call it."""
@@ -38,48 +41,59 @@ class Entry:
 INPUT = Entry("input", lambda pair, degraded, clean: degraded, lambda pair: "input")
 
 
-def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device = None, runtime: Runtime | None = None) -> Entry:
+def open_entry(
+    entry: ModelLike, pairs: Sequence[Pair], device: Device, runtime: Runtime, input_space: str | None
+) -> Entry:
     """Stored outputs must cover every pair: an entry is never scored on a part of the data."""
     if isinstance(entry, Model) or not _holds_outputs(Path(entry)):
-        return _model_entry(entry_name(entry), ready(entry, device), runtime or Runtime(), len(pairs))
+        return _model_entry(entry, ready(entry, device), runtime, len(pairs), input_space)
 
     outputs = _stored_outputs(Path(entry), pairs)
     if missing := [pair.name for pair in pairs if pair.name not in outputs]:
         raise InputError(f"{entry} has no output for these pairs:{listing(missing)}")
 
     def stored(pair: Pair, degraded: np.ndarray, clean: np.ndarray) -> np.ndarray:
-        pixels = outputs[pair.name].pixels(pair.peak, pair.encoding)
+        pixels = pair.read_output(outputs[pair.name])
         check_same_shape(outputs[pair.name].label, pixels, pair.clean.label, clean)
         return pixels
 
-    return Entry(str(entry), stored, lambda pair: image_stamp(outputs[pair.name]))
+    return Entry(str(entry), stored, lambda pair: digest(image_stamp(outputs[pair.name])))
 
 
 def entry_name(entry: ModelLike) -> str:
     return type(entry).__name__ if isinstance(entry, Model) else str(entry)
 
 
-def training_data(model: Model) -> set[str]:
-    """The fingerprints of the pairs that a model, or any model inside it, was fitted to."""
-    return {seen for part in model.modules() if isinstance(part, Model) for seen in part.info.training_data}
+def _model_entry(entry: ModelLike, restorer: Restorer, runtime: Runtime, count: int, input_space: str | None) -> Entry:
+    name, info = entry_name(entry), restorer.info
 
-
-def _model_entry(name: str, restorer: Restorer, runtime: Runtime, count: int) -> Entry:
     def restored(pair: Pair, degraded: np.ndarray, clean: np.ndarray) -> np.ndarray:
-        info = restorer.info
         # A model that was trained in another encoding than the protocol's gets the file's floats in its own.
-        recoded = info.encoding != pair.encoding and degraded.dtype.kind == "f"
-        frame = to_tensor(pair.degraded.pixels(info.input_range[1], info.encoding) if recoded else degraded)
-        if len(frame) != restorer.channels:
-            raise InputError(f"{pair.degraded.label} has {len(frame)} channels, but {name} takes {restorer.channels}.")
-        runtime.expect(count * frame[0].numel())
-        (image,) = restore_frames(restorer, frame[None].to(restorer.device), runtime)
+        if recoded := info.encoding != pair.encoding and degraded.dtype.kind == "f":
+            degraded = replace(pair, peak=info.input_range[1], encoding=info.encoding).pixels()[0]
+        if grey := is_grey(degraded) and pair.degraded.decode().shape[2] == 1:
+            degraded = degraded[..., :1]
+        elif degraded.shape[2] != restorer.channels:
+            channels = degraded.shape[2]
+            raise InputError(f"{pair.degraded.label} has {channels} channels, but {name} takes {restorer.channels}.")
+        # A camera of format 1 was calibrated on upright frames, which its size gives away.
+        upright = restorer.frame_size == degraded.shape[1::-1] != degraded.shape[:2]
+        turned = pair.degraded.header().geometry if upright else Geometry()
+        runtime.expect(count * degraded[..., 0].size)
+        frame = turned.from_sensor(to_tensor(degraded, restorer.device))
+        image = turned.to_sensor(restore_image(restorer, frame, input_space or pair.space(), Geometry(), runtime))
         if recoded:
             image = get_encoding(pair.encoding).decode(get_encoding(info.encoding).encode(image))
-        return to_pixels(image, clean.dtype)
+        return to_pixels(image.expand(3, -1, -1) if grey else image, clean.dtype)
 
-    stamp = cache(lambda: model_stamp(restorer))
+    # A model in memory may have hooks or attributes that its weights and arguments do not show.
+    stamp = cache(lambda: None if isinstance(entry, Model) else model_stamp(restorer))
     return Entry(name, restored, lambda pair: stamp(), training_data(restorer), restorer)
+
+
+def is_grey(pixels: np.ndarray) -> bool:
+    """Whether (H, W, 3) pixels have equal channels, as a pair's have if its files are grey."""
+    return pixels.shape[2] == 3 and all((part[..., 1:] == part[..., :1]).all() for part in (pixels[:1], pixels))
 
 
 def _holds_outputs(path: Path) -> bool:

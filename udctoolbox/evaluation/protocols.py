@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from udctoolbox.errors import unknown
+from udctoolbox.core.seeding import seeded
+from udctoolbox.errors import InputError, unknown
 from udctoolbox.metrics.base import Metric
 from udctoolbox.registry import METRICS
 
@@ -22,6 +23,7 @@ class Protocol:
 
     metrics: Mapping[str, Mapping[str, Any]]
     eight_bit: bool = False
+    """Whether both images are first clipped and rounded to 8 bits, as the benchmark's own scorer does."""
     encoding: str = "unit"
     """How the dataset's and the entry's float files are decoded."""
 
@@ -31,11 +33,15 @@ PROTOCOLS = {
     "standard": Protocol(_USUAL),
     # The challenge's scorer gave scikit-image no data range, and so got 2. Most published SSIMs follow it.
     "udc2020": Protocol({"psnr": dict(type="PSNR"), "ssim": dict(type="SSIM", data_range=2.0)}, eight_bit=True),
-    "synth": Protocol(_USUAL, encoding="hdr"),
-    "udc_sit": Protocol(_USUAL, encoding="10bit"),
+    "synth": Protocol(_USUAL, eight_bit=True, encoding="hdr"),
+    "udc_sit": Protocol(_USUAL, eight_bit=True, encoding="10bit"),
     "udc_vit": Protocol(_USUAL, encoding="8bit"),
 }
 _ALIASES = {"mipi2022": "synth"}
+_RESERVED = {  # fields that stand beside the scores in a result's images and in the leaderboard's CSV
+    *("name", "input", "fingerprint", "scene", "counted", "board", "protocol", "data", "rank", "entry", "note"),
+    *("parameters", "macs", "latency_ms", "latency_size", "device"),
+}
 
 
 def protocol_for(encoding: str) -> str:
@@ -43,9 +49,30 @@ def protocol_for(encoding: str) -> str:
     return next(name for name, protocol in PROTOCOLS.items() if protocol.encoding == encoding)
 
 
-def metric_names() -> dict[str, str]:
-    """Every metric's registered name, by the name of its score."""
-    return {METRICS.get(name).key or name.lower(): name for name in METRICS.names()}
+def score_key(name: str) -> str:
+    """What results call the score of a registered metric."""
+    return str(METRICS.get(name).key or name.lower())
+
+
+def find_metric(spelling: str) -> str | None:
+    """The registered name of the metric that has this name or gives this score, in any case, if there is one.
+
+    A score belongs to one metric: the built-in one, or else the only one that gives it. Any other is refused.
+    """
+    names = sorted(METRICS.names(), key=lambda name: (name != spelling, not _is_built_in(name)))
+    name = next((name for name in names if spelling.lower() in (name.lower(), score_key(name).lower())), None)
+    if name is None or _is_built_in(name):
+        return name
+    key = score_key(name).lower()
+    rivals = [n for n in names if score_key(n).lower() == key and METRICS.get(n) is not METRICS.get(name)]
+    if rivals or key in _RESERVED:
+        holder = f"the metric {rivals[0]}" if rivals else "a field of the results"
+        raise InputError(f"The metric {name} calls its score {key!r}, as does {holder}. Give its class another `key`.")
+    return name
+
+
+def _is_built_in(name: str) -> bool:
+    return str(METRICS.get(name).__module__).startswith("udctoolbox.")
 
 
 class Scorer:
@@ -57,25 +84,31 @@ class Scorer:
             raise unknown("protocol", protocol, [*PROTOCOLS, *_ALIASES])
         self.protocol = PROTOCOLS[self.name]
         self.configs = dict(self.protocol.metrics)
-        spellings = {spelling.lower(): name for key, name in metric_names().items() for spelling in (name, key)}
-        for name in (spellings.get(given.lower(), given) for given in extra):
-            self.configs.setdefault(METRICS.get(name).key or name.lower(), dict(type=name))
+        for spelling in [extra] if isinstance(extra, str) else extra:
+            name = find_metric(spelling) or spelling  # the registry refuses an unknown one, with a suggestion
+            self.configs.setdefault(score_key(name), dict(type=name))
         self._built: dict[str, Metric] = {}
 
-    def __call__(self, image: Tensor, reference: Tensor) -> Scores:
-        """The scores of one image (C, H, W), which is already decoded."""
-        return self.many([image], reference)[0]
+    def __call__(self, image: Tensor, reference: Tensor, mask: Tensor | None = None) -> Scores:
+        """The scores of one decoded image (C, H, W), over the pixels where ``mask`` (H, W) is true."""
+        return self.many([image], reference, mask=mask)[0]
 
     @torch.no_grad()
-    def many(self, images: Sequence[Tensor], reference: Tensor, keys: Iterable[str] | None = None) -> list[Scores]:
+    def many(
+        self, images: Sequence[Tensor], reference: Tensor, keys: Iterable[str] | None = None, mask: Tensor | None = None
+    ) -> list[Scores]:
         """The scores, or those named by ``keys``, of several images of one reference."""
         if self.protocol.eight_bit:
             *images, reference = (image.clamp(0, 1).mul_(255).round_().div_(255) for image in (*images, reference))
+        mask = None if mask is None or mask.all() else mask.to(reference.device, torch.bool)
         scores: list[Scores] = [{} for _ in images]
         for key in self.configs if keys is None else keys:
             if key not in self._built:
-                self._built[key] = METRICS.build(self.configs[key]).eval()
-            values = self._built[key].to(reference.device).against(images, reference).tolist()
-            for row, value in zip(scores, values, strict=True):
+                with seeded("metric"):  # a plugin's network may draw its initial weights
+                    self._built[key] = METRICS.build(self.configs[key]).eval()
+            with seeded("score", device=reference.device):
+                metric = self._built[key].to(reference.device)
+                values = metric.against(images, reference) if mask is None else metric.within(images, reference, mask)
+            for row, value in zip(scores, values.tolist(), strict=True):
                 row[key] = value if math.isfinite(value) else None
         return scores

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -11,9 +11,12 @@ from typing import Any, TypedDict, Unpack
 from udctoolbox.core.files import PathLike, write_text
 from udctoolbox.data.pairs import dataset_fingerprint
 from udctoolbox.errors import InputError
-from udctoolbox.evaluation.protocols import Scores
+from udctoolbox.evaluation.protocols import Scores, find_metric
+from udctoolbox.registry import METRICS
 
-FORMAT = 1
+FORMAT = 2
+UNROUNDED = " (unrounded)"
+"""Ends the protocol's name in results of format 1, in which ``synth`` and ``udc_sit`` did not round to 8 bits."""
 
 
 class Provenance(TypedDict, total=False):
@@ -34,6 +37,7 @@ class Result(Provenance):
     dataset: dict[str, Any]
     mean: Scores
     input: Scores
+    higher_is_better: dict[str, bool]
     images: list[dict[str, Any]]
     seen_in_training: list[str]
 
@@ -47,10 +51,18 @@ class ScoredImage:
     scores: Scores
     input: Scores
     scene: str | None = field(default=None, kw_only=True)
+    counted: float = field(default=1.0, kw_only=True)
+    """The share of its pixels that the pair's mask lets count."""
+    aliases: Collection[str | None] = field(default=(), kw_only=True)
+    """Other fingerprints by which a model may know the pair, such as the one it had before it was aligned."""
 
     def record(self) -> dict[str, Any]:
-        scene = {} if self.scene in (None, self.name) else {"scene": self.scene}
-        return {"name": self.name, **self.scores, "input": self.input, "fingerprint": self.fingerprint, **scene}
+        record = {"name": self.name, **self.scores, "input": self.input, "fingerprint": self.fingerprint}
+        if self.scene not in (None, self.name):
+            record["scene"] = self.scene
+        if self.counted < 1:
+            record["counted"] = round(float(self.counted), 9)
+        return record
 
 
 def make_result(
@@ -63,61 +75,71 @@ def make_result(
 ) -> Result:
     """Means are of per-image scores, never of pooled errors. ``training_data`` holds fingerprints of pairs."""
     fingerprint = dataset_fingerprint(image.fingerprint for image in images)
+    mean, seen = mean_scores([image.scores for image in images]), set(training_data)
     return {
         "format": FORMAT,
         "entry": entry,
         "protocol": protocol,
         "dataset": {**dataset, "pairs": len(images), "fingerprint": fingerprint},
-        "mean": mean_scores([image.scores for image in images]),
+        "mean": mean,
         "input": mean_scores([image.input for image in images]),
+        "higher_is_better": directions(mean),
         "images": [image.record() for image in images],
-        "seen_in_training": [image.name for image in images if image.fingerprint in training_data],
+        "seen_in_training": [
+            image.name for image in images if not seen.isdisjoint((image.fingerprint, *image.aliases))
+        ],
         **provenance,
     }
 
 
-def mean_scores(scores: Sequence[Scores]) -> Scores:
-    """Each score's mean over the images that have it."""
-    columns = {name: [row[name] for row in scores if row[name] is not None] for name in (scores[0] if scores else ())}
-    return {name: fmean(values) if values else None for name, values in columns.items()}
+def directions(keys: Iterable[str]) -> dict[str, bool]:
+    """Whether higher is better, for those of the scores that an installed metric gives."""
+    return {key: bool(METRICS.get(name).higher_is_better) for key in keys if (name := find_metric(key))}
+
+
+def mean_scores(scores: Sequence[Scores], keys: Iterable[str] = ()) -> Scores:
+    """The mean of each score, or of those named by ``keys``, over the images that have it."""
+    keys = keys or (scores[0] if scores else ())
+    columns = {key: [row[key] for row in scores if row[key] is not None] for key in keys}
+    return {key: fmean(values) if values else None for key, values in columns.items()}
 
 
 def read_result(path: PathLike) -> Result:
-    """A saved result, checked. Its means and its fingerprint are worked out again from its images."""
+    """A saved result of any format, checked and in the present one. Its means are worked out again from its images."""
     try:
         result: Result = json.loads(Path(path).read_bytes())
         if result["format"] > FORMAT:
             raise InputError(f"{path} has format {result['format']}, and this release reads up to {FORMAT}. Upgrade.")
-        images = [_checked(image, list(result["mean"])) for image in result["images"]]
-        again = make_result(_text(result["entry"]), _text(result["protocol"]), result["dataset"], images)
-        if again["dataset"] != result["dataset"]:
+        images, keys, dataset = result["images"], list(result["mean"]), result["dataset"]
+        after, before = mean_scores(images, keys), mean_scores([image["input"] for image in images], keys)
+        stated = result.get("higher_is_better", {})
+        texts = [result["entry"], result["protocol"], *(image["name"] for image in images)]
+        numbers = [*after.values(), *before.values(), *(image.get("counted") for image in images)]
+        if not (
+            all(isinstance(text, str) for text in texts)
+            and all(number is None or math.isfinite(number) for number in numbers)
+            and all(isinstance(higher, bool) for higher in stated.values())
+        ):
+            raise ValueError
+        listed = len(images), dataset_fingerprint(image["fingerprint"] for image in images)
+        if listed != (dataset["pairs"], dataset["fingerprint"]):
             raise InputError(f"{path} does not list the images of its dataset. Run `udctool evaluate` again.")
-        if not images or any(image.scores["psnr"] is None for image in images):
+        if not images or any(image["psnr"] is None for image in images):
             raise InputError(f"{path} holds no scores. Score the model with `udctool evaluate`.")
-        return {**result, "mean": again["mean"], "input": again["input"]}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
+    except (AttributeError, KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InputError(f"{path} is damaged, or is not a result that `udctool evaluate --json` wrote.") from error
+    if result["format"] == 1 and result["protocol"] in ("synth", "udc_sit"):
+        result["protocol"] += UNROUNDED  # those scores are higher, and so get a board of their own
+    return {**result, "format": FORMAT, "mean": after, "input": before, "higher_is_better": stated}
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError(value)
-    return value
-
-
-def _checked(image: dict[str, Any], keys: Sequence[str]) -> ScoredImage:
-    after, before = ({key: scores[key] for key in keys} for scores in (image, image["input"]))
-    if not all(value is None or math.isfinite(value) for value in (*after.values(), *before.values())):
-        raise ValueError(image)
-    return ScoredImage(_text(image["name"]), _text(image["fingerprint"]), after, before)
-
-
-def write_result(result: Result, path: PathLike) -> None:
-    write_text(path, json.dumps(result, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+def write_result(result: Result, path: PathLike, *, by: str | None = None) -> None:
+    """With ``by``, the name of a command, only that command's own earlier output is replaced."""
+    write_text(path, json.dumps(result, indent=2, ensure_ascii=False, allow_nan=False) + "\n", by=by)
 
 
 def score_table(result: Result, most: int | None = None) -> tuple[list[str], list[list[str]]]:
@@ -128,6 +150,16 @@ def score_table(result: Result, most: int | None = None) -> tuple[list[str], lis
     rows.append((f"Mean of {len(result['images'])}", result["input"], result["mean"]))
     header = ["Image", *(f"Input {name.upper()}" for name in metrics), *(name.upper() for name in metrics)]
     return header, [[label, *(format_score(m, half[m]) for half in halves for m in metrics)] for label, *halves in rows]
+
+
+def mask_note(images: Sequence[Mapping[str, Any]]) -> str | None:
+    """What to say beside scores that were taken within masks."""
+    if not (shares := [image["counted"] for image in images if "counted" in image]):
+        return None
+    return (
+        f"{len(shares)} of these {len(images)} pairs have a mask from their alignment, and are scored only within it: "
+        f"on {fmean(shares):.1%} of their pixels on average, and on {min(shares):.1%} at least."
+    )
 
 
 def format_score(metric: str, value: float | None) -> str:

@@ -1,9 +1,10 @@
 """Scoring entries on a dataset."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from udctoolbox.core.caches import Memo, digest
 from udctoolbox.core.console import note, progress_bar
@@ -11,19 +12,20 @@ from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike, cache_dir
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import SCORING, require_set
-from udctoolbox.data.pairs import Pair, fingerprint
+from udctoolbox.errors import InputError
 from udctoolbox.evaluation.entries import INPUT, Entry, open_entry
 from udctoolbox.evaluation.protocols import Scorer, protocol_for
 from udctoolbox.evaluation.results import Result, ScoredImage, make_result
-from udctoolbox.evaluation.stamps import code_stamp, image_stamp
+from udctoolbox.evaluation.sheets import Sheet
+from udctoolbox.evaluation.stamps import code_stamp, package_was_edited
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.colour import check_space
 from udctoolbox.io.encodings import ENCODINGS
 from udctoolbox.io.images import to_tensor
 from udctoolbox.registry import METRICS
 from udctoolbox.zoo.loading import ModelLike
 
 _TOGETHER = 6  # outputs that are held in memory at once, so that LPIPS passes their clean image through only once
-_Job = tuple[Entry, dict[str, Any]]  # an entry, and what is known of its scores on one pair
 
 
 def evaluate(
@@ -34,6 +36,7 @@ def evaluate(
     metrics: Sequence[str] = (),
     split: str | None = None,
     display: str | None = None,
+    input_space: str | None = None,
     precision: str = "auto",
     self_ensemble: bool = False,
     device: Device = None,
@@ -42,11 +45,12 @@ def evaluate(
 
     The protocol is ``standard`` unless the data is recognised as that of another. Where ``data`` has several splits,
     the test split is the default, then the validation split. A model's output is rounded to the clean image's depth,
-    so it scores as its saved files would. ``metrics`` adds registered metrics.
+    so it scores as its saved files would. ``metrics`` adds registered metrics. A model is given the pairs in its own
+    colour space if their files declare another, or if ``input_space`` does. Only the pixels in a pair's mask count.
     """
-    evaluator = Evaluator(data, protocol, metrics, split, display, device)
+    evaluator = Evaluator(data, protocol, metrics, split, display, input_space, device)
     runtime = Runtime(precision, self_ensemble)
-    (result,) = evaluator.score([open_entry(entry, evaluator.pairs, evaluator.device, runtime)])
+    (result,) = evaluator.score([evaluator.open(entry, runtime)])
     if runtime.used:
         result |= {"precision": "+".join(sorted(runtime.used)), "self_ensemble": self_ensemble}
     if seen := len(result["seen_in_training"]):
@@ -65,9 +69,12 @@ class Evaluator:
         metrics: Sequence[str],
         split: str | None,
         display: str | None,
+        input_space: str | None,
         device: Device,
         cache: bool = False,
     ) -> None:
+        if input_space:
+            check_space(input_space)
         self.found = found = require_set(data, [split] if split else SCORING, display)
         self.scorer = scorer = Scorer(protocol or protocol_for(found.encoding()), metrics)
         encoding = scorer.protocol.encoding
@@ -75,53 +82,74 @@ class Evaluator:
             note(f"Taking {data} to hold {ENCODINGS[encoding].summary}: protocol {scorer.name}. --protocol overrides.")
         self.pairs = found.pairs(encoding=encoding)
         self.dataset = {"path": str(data), "split": found.split, "display": found.display}
-        self.device, self.memo = pick_device(device), Memo(cache_dir("leaderboard"), cache)
-        self.on_output: Callable[[Entry, Pair, np.ndarray], object] = lambda entry, pair, pixels: None
+        self.input_space, self.device = input_space, pick_device(device)
+        self.memo = Memo(cache_dir("leaderboard"), cache and not package_was_edited())
+        self.sheets: dict[str, Sheet] = {}
+        self.on_output: Callable[[Entry, Sheet, np.ndarray], object] = lambda entry, sheet, pixels: None
 
-    def key(self, entry: Entry, pair: Pair) -> object:
-        """What an output's scores depend on, the metrics apart."""
-        if not self.memo.enabled:
-            return None
-        return entry.stamp(pair), image_stamp(pair.degraded), image_stamp(pair.clean), self.scorer.name
+    def open(self, entry: ModelLike, runtime: Runtime | None = None) -> Entry:
+        return open_entry(entry, self.pairs, self.device, runtime or Runtime(), self.input_space)
 
     def score(self, entries: Sequence[Entry]) -> list[Result]:
         """A result for each entry. Pairs are read once for all, and not at all if the cache has their scores."""
-        # A record files each score under a stamp of its metric, so that an edited metric finds none.
-        slots = {key: digest(cfg, code_stamp(METRICS.get(cfg["type"]))) for key, cfg in self.scorer.configs.items()}
-        jobs = {p.name: [(entry, self.memo.get(self.key(entry, p))) for entry in (INPUT, *entries)] for p in self.pairs}
-
-        def unfinished(pair: Pair) -> list[_Job]:
-            return [job for job in jobs[pair.name] if not job[1].keys() >= set(slots.values())]
-
-        todo = list(filter(unfinished, self.pairs))
+        stamps: dict[str, str | None] = dict.fromkeys(self.scorer.configs)
+        for key, config in self.scorer.configs.items():
+            if self.memo.enabled and (code := code_stamp([METRICS.get(config["type"])])):
+                stamps[key] = digest(config, code)
+        settings = self.scorer.name, self.input_space
+        self.sheets = {pair.name: Sheet(pair, [INPUT, *entries], stamps, self.memo, settings) for pair in self.pairs}
+        todo = [sheet for sheet in self.sheets.values() if sheet.unfinished()]
         with progress_bar() as bar:
-            if len(slots) > len(self.scorer.protocol.metrics):  # further metrics may be slow, so find bad files first
-                checked = read_ahead(lambda pair: _read(pair, unfinished(pair))[0], todo)
+            if len(stamps) > len(self.scorer.protocol.metrics):  # further metrics may be slow, so find bad files first
+                checked = read_ahead(lambda sheet: _read(sheet, sheet.unfinished()).sheet, todo)
                 list(bar.track(checked, len(todo), description="Checking"))
-            reading = read_ahead(lambda pair: _read(pair, unfinished(pair)[:_TOGETHER]), todo)
-            for pair, degraded, clean, stored in bar.track(reading, len(todo), description="Scoring"):
-                pair_print = fingerprint(degraded, clean)
-                while batch := unfinished(pair)[:_TOGETHER]:
-                    outputs = [stored.pop(e) if e in stored else e.output(pair, degraded, clean) for e, _ in batch]
-                    keys = [key for key, slot in slots.items() if any(slot not in record for _, record in batch)]
-                    *images, reference = (to_tensor(pixels, self.device) for pixels in (*outputs, clean))
-                    scores = self.scorer.many(images, reference, keys)
-                    for (entry, record), pixels, row in zip(batch, outputs, scores, strict=True):
-                        record.update({slots[key]: value for key, value in row.items()}, fingerprint=pair_print)
-                        self.memo.put(self.key(entry, pair), record)
-                        self.on_output(entry, pair, pixels)
+            reading = read_ahead(lambda sheet: _read(sheet, sheet.unfinished()[:_TOGETHER]), todo)
+            for read in bar.track(reading, len(todo), description="Scoring"):
+                self._fill(read)
+        return [self._result(entry) for entry in entries]
 
-        def scored(name: str, index: int) -> ScoredImage:
-            after, before = ({key: jobs[name][at][1][slot] for key, slot in slots.items()} for at in (index, 0))
-            return ScoredImage(name, jobs[name][0][1]["fingerprint"], after, before, scene=self.found.scene(name))
+    def _fill(self, read: "_Read") -> None:
+        sheet, degraded, clean, mask, stored = read
+        counted = None if mask is None else torch.from_numpy(np.ascontiguousarray(mask))
+        while batch := sheet.unfinished()[:_TOGETHER]:
+            outputs = {e: stored.pop(e) if e in stored else e.output(sheet.pair, degraded, clean) for e in batch}
+            by_need: dict[tuple[str, ...], list[Entry]] = {}
+            for entry, pixels in outputs.items():
+                sheet.recognise(entry, pixels)
+                self.on_output(entry, sheet, pixels)
+                by_need.setdefault(tuple(sheet.missing(entry)), []).append(entry)
+            for keys, group in by_need.items():
+                *images, reference = (
+                    to_tensor(pixels, self.device) for pixels in (*(outputs[e] for e in group), clean)
+                )
+                for entry, scores in zip(group, self.scorer.many(images, reference, keys, counted), strict=True):
+                    sheet.scores[entry] |= scores
+        sheet.save()
 
-        return [
-            make_result(e.name, self.scorer.name, self.dataset, [scored(name, at) for name in jobs], e.training_data)
-            for at, e in enumerate(entries, 1)
-        ]
+    def _result(self, entry: Entry) -> Result:
+        images = []
+        for name, sheet in self.sheets.items():
+            after, before = ({key: sheet.scores[e][key] for key in self.scorer.configs} for e in (entry, INPUT))
+            aliases = [*sheet.facts["aliases"], *(sheet.pair.origin or ())[:1]]
+            facts: dict[str, Any] = sheet.facts | {"aliases": aliases, "scene": self.found.scene(name)}
+            images.append(ScoredImage(name, scores=after, input=before, **facts))
+        return make_result(entry.name, self.scorer.name, self.dataset, images, entry.training_data)
 
 
-def _read(pair: Pair, jobs: Sequence[_Job]) -> tuple[Pair, np.ndarray, np.ndarray, dict[Entry, np.ndarray]]:
-    """A pair with its pixels, and the outputs that need only be read."""
-    degraded, clean = pair.pixels()
-    return pair, degraded, clean, {entry: entry.output(pair, degraded, clean) for entry, _ in jobs if not entry.model}
+class _Read(NamedTuple):
+    sheet: Sheet
+    degraded: np.ndarray
+    clean: np.ndarray
+    mask: np.ndarray | None
+    stored: dict[Entry, np.ndarray]
+    """The outputs that need no model."""
+
+
+def _read(sheet: Sheet, entries: Sequence[Entry]) -> _Read:
+    pair = sheet.pair
+    (degraded, clean), mask = pair.pixels(), pair.valid()
+    if pair.mask and mask is not None and not mask.any():
+        raise InputError(f"{pair.mask.label} leaves no pixel of the pair {pair.name} to score. Remove that pair.")
+    sheet.describe(degraded, clean, mask)
+    stored = {entry: entry.output(pair, degraded, clean) for entry in entries if entry.model is None}
+    return _Read(sheet, degraded, clean, mask, stored)

@@ -19,6 +19,8 @@ class Metric(Component):
     higher_is_better: bool = True
     key: str | None = None
     """The score's name in results; by default the registered name in lower case."""
+    pixelwise: bool = False
+    """Whether the score ignores where pixels lie, so that any selection of them can be scored as one row."""
 
     def forward(self, image: Tensor, reference: Tensor) -> Tensor:
         raise NotImplementedError
@@ -26,3 +28,13 @@ class Metric(Component):
     def against(self, images: Sequence[Tensor], reference: Tensor) -> Tensor:
         """The scores of several images (C, H, W) of one reference. Override it if they can share work."""
         return torch.cat([self(image[None], reference[None]) for image in images])
+
+    def within(self, images: Sequence[Tensor], reference: Tensor, mask: Tensor) -> Tensor:
+        """As ``against``, but only the pixels where ``mask`` (H, W) is true count.
+
+        A metric that is not ``pixelwise`` gets the reference's values in all other pixels, so that they hold no error.
+        One that averages over the frame should override this to divide by the area that counts.
+        """
+        if self.pixelwise:
+            return self.against([image[:, mask][:, None] for image in images], reference[:, mask][:, None])
+        return self.against([image.where(mask, reference) for image in images], reference)

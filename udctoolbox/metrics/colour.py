@@ -21,6 +21,7 @@ class CIEDE2000(Metric):
     """Mean colour difference over the pixels; lower is better, and about 1 is just visible."""
 
     higher_is_better = False
+    pixelwise = True
 
     def __init__(self, *, space: Space = "srgb") -> None:
         super().__init__()

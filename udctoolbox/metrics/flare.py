@@ -1,5 +1,7 @@
 """How well the surroundings of lamps are restored, which a whole frame's PSNR hardly shows."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 import torch
@@ -24,8 +26,14 @@ class Flare(Metric):
         self.threshold, self.radius_px = threshold, radius_px
 
     def forward(self, image: Tensor, reference: Tensor) -> Tensor:
+        return self._score(image, reference, torch.tensor(True))
+
+    def within(self, images: Sequence[Tensor], reference: Tensor, mask: Tensor) -> Tensor:
+        return torch.cat([self._score(image[None], reference[None], mask) for image in images])
+
+    def _score(self, image: Tensor, reference: Tensor, mask: Tensor) -> Tensor:
         unlit = (reference.amax(1) < self.threshold).to(torch.uint8).cpu().numpy()
         distance = np.stack([cv2.distanceTransform(mask, cv2.DIST_L2, cv2.DIST_MASK_PRECISE) for mask in unlit])
-        around = torch.from_numpy((distance > 0) & (distance <= self.radius_px)).to(image.device)
+        around = torch.from_numpy((distance > 0) & (distance <= self.radius_px)).to(image.device) & mask
         error = ((image - reference).square().mean(1) * around).sum((1, 2)) / around.sum((1, 2))
         return -10 * error.clamp(min=1e-10).log10()

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
@@ -31,7 +32,7 @@ def vgg16_features(*, pretrained: bool = True) -> nn.Sequential:
 
     with torch.device("meta"):  # nine tenths of the network's weights are its classifier's
         features: nn.Sequential = timm.create_model("vgg16").features  # type: ignore[assignment]
-    return _filled(features, load_file(_vgg_file()) if pretrained else None)
+    return _filled(features, _vgg_weights() if pretrained else None)
 
 
 def _filled(features: nn.Sequential, checkpoint: Mapping[str, Tensor] | None) -> nn.Sequential:
@@ -45,16 +46,21 @@ def _filled(features: nn.Sequential, checkpoint: Mapping[str, Tensor] | None) ->
     return features.requires_grad_(False).eval()
 
 
-def _vgg_file() -> str:
+def _vgg_weights() -> dict[str, Tensor]:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     cached = try_to_load_from_cache(*VGG_WEIGHTS)
     try:
-        return cached if isinstance(cached, str) else hf_hub_download(*VGG_WEIGHTS)
+        path = cached if isinstance(cached, str) else hf_hub_download(*VGG_WEIGHTS)
     except Exception as error:  # the hub's client raises its own types and those of its HTTP library
-        raise InputError(
-            f"Cannot download VGG-16 ({type(error).__name__}). With a connection, run: hf download {VGG_WEIGHTS[0]}"
+        raise OSError(
+            f"Cannot download VGG-16 ({type(error).__name__}). With a connection, run `hf download {VGG_WEIGHTS[0]}`. "
+            "A leaderboard can do without it: add --no-lpips."
         ) from error
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise OSError(f"{path} is damaged. Run `hf download {VGG_WEIGHTS[0]} --force-download`.") from error
 
 
 def imagenet_normalise(image: Tensor) -> Tensor:
@@ -99,6 +105,10 @@ class LPIPS(Metric):
 
     def against(self, images: Sequence[Tensor], reference: Tensor) -> Tensor:
         return self(torch.stack(list(images)), reference[None])
+
+    def within(self, images: Sequence[Tensor], reference: Tensor, mask: Tensor) -> Tensor:
+        """Features see far, so the distance that the mask's pixels cause anywhere is divided by their share."""
+        return super().within(images, reference, mask) / mask.float().mean()
 
     def _features(self, pretrained: bool) -> nn.Sequential:
         return vgg16_features(pretrained=pretrained)
@@ -147,8 +157,8 @@ class LPIPSAlex(LPIPS):
             features = AlexNet().features
         try:
             return _filled(features, AlexNet_Weights.DEFAULT.get_state_dict(check_hash=True) if pretrained else None)
-        except OSError as error:
-            raise InputError(f"Cannot download torchvision's AlexNet: {error}. The metric LPIPS uses VGG.") from error
+        except (OSError, RuntimeError) as error:  # the second is for a wrong checksum or a damaged file
+            raise OSError(f"Cannot download torchvision's AlexNet: {error}. The metric LPIPS uses VGG.") from error
 
     def _taps(self, image: Tensor) -> Iterator[tuple[int, Tensor]]:
         maps = imagenet_normalise(image)

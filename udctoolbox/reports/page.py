@@ -102,6 +102,7 @@ class Report:
         if large and detail:
             self.images({f"{caption}, centre": centre(image, _DETAIL_PX) for caption, image in images.items()}, space)
 
-    def write(self, path: PathLike) -> Path:
-        write_text(path, render("report.html", title=self.title, blocks=self.blocks))
+    def write(self, path: PathLike, *, by: str | None = None) -> Path:
+        """With ``by``, the name of a command, only that command's own earlier output is replaced."""
+        write_text(path, render("report.html", title=self.title, blocks=self.blocks), by=by)
         return Path(path)

@@ -13,6 +13,7 @@ from udctoolbox.evaluation.leaderboard.published import Quoted
 from udctoolbox.evaluation.leaderboard.tables import COSTS, Cell, Table, board_table, label, quoted_table, tests_table
 from udctoolbox.evaluation.results import format_score
 from udctoolbox.evaluation.scoring import Evaluator
+from udctoolbox.evaluation.sheets import Sheet
 from udctoolbox.io.images import encode, to_pixels, to_tensor
 from udctoolbox.reports.page import data_uri, figure_uri, new_figure, render, shrink
 
@@ -28,19 +29,33 @@ class Previews:
         self.evaluator = evaluator
         self.entries = {entry.name: entry for entry in entries} | {INPUT_NAME: INPUT}
         if len(evaluator.pairs) <= _KEPT_PAIRS and evaluator.memo.enabled:
-            evaluator.on_output = lambda entry, pair, pixels: self._keep(entry, pair, pixels) if entry.model else None
+            evaluator.on_output = self._keep
 
-    def _keep(self, entry: Entry, pair: Pair, pixels: np.ndarray) -> bytes:
-        channels = [1, 0, 2] if pixels.shape[2] == 4 else [0, 1, 2] if pixels.shape[2] == 3 else [0]  # Gr, R, B, Gb
-        jpeg = encode(to_pixels(shrink(to_tensor(pixels)[channels], _LONGEST_PX)), ".jpeg")
-        self.evaluator.memo.write(("preview", self.evaluator.key(entry, pair)), jpeg)
-        return jpeg
+    def _keep(self, entry: Entry, sheet: Sheet, pixels: np.ndarray) -> None:
+        if entry.model is not None and self.evaluator.memo.read(_picture_key(entry, sheet)) is None:
+            self.evaluator.memo.write(_picture_key(entry, sheet), _jpeg(sheet.pair, pixels))
 
-    def uris(self, pair: Pair, entries: Sequence[Entry]) -> list[str]:
-        halves = cache(pair.pixels)
-        kept = (self.evaluator.memo.read(("preview", self.evaluator.key(entry, pair))) for entry in entries)
-        jpegs = (jpeg or self._keep(e, pair, e.output(pair, *halves())) for e, jpeg in zip(entries, kept, strict=True))
-        return [data_uri(jpeg, "jpeg") for jpeg in jpegs]
+    def uris(self, name: str, entries: Sequence[Entry]) -> list[str]:
+        sheet, memo, uris = self.evaluator.sheets[name], self.evaluator.memo, []
+        halves = cache(sheet.pair.pixels)
+        for entry in entries:
+            if not (jpeg := memo.read(key := _picture_key(entry, sheet))):
+                jpeg = _jpeg(sheet.pair, entry.output(sheet.pair, *halves()))
+                if entry.stamp(sheet.pair) == sheet.stamps.get(entry, "clean"):  # else it may have changed since
+                    memo.write(key, jpeg)
+            uris.append(data_uri(jpeg, "jpeg"))
+        return uris
+
+
+def _picture_key(entry: Entry, sheet: Sheet) -> object:
+    return "preview", sheet.key, sheet.stamps.get(entry, "clean")
+
+
+def _jpeg(pair: Pair, pixels: np.ndarray) -> bytes:
+    """Turned upright, as the pair's files are shown."""
+    channels = [1, 0, 2] if pixels.shape[2] == 4 else [0, 1, 2] if pixels.shape[2] == 3 else [0]  # Gr, R, B, Gb
+    upright = pair.degraded.header().geometry.from_sensor(pixels)
+    return encode(to_pixels(shrink(to_tensor(upright)[channels], _LONGEST_PX)), ".jpeg")
 
 
 def page(boards: Sequence[Board], quoted: Sequence[Quoted], previews: Previews | None) -> str:
@@ -74,10 +89,10 @@ def _viewer(board: Board, previews: Previews) -> dict[str, Any]:
     worst = [[image["name"] for image in board.worst(row, _WORST)] for row in rows]
     names = list(dict.fromkeys(names[place] for place in range(_WORST) for names in worst if place < len(names)))
     rows.insert(0, next(row for row in board.rows if row.name == INPUT_NAME))
-    pairs, images = {pair.name: pair for pair in previews.evaluator.pairs}, []
-    for name in names[:_WORST] or list(pairs)[:1]:
-        scores = [next(image for image in row.images if image["name"] == name)[board.ranked_by] for row in rows]
-        uris = previews.uris(pairs[name], [*(previews.entries[row.name] for row in rows), _CLEAN])
+    images = []
+    for name in names[:_WORST] or [previews.evaluator.pairs[0].name]:
+        scores = [next(image for image in row.images if image["name"] == name).get(board.ranked_by) for row in rows]
+        uris = previews.uris(name, [*(previews.entries[row.name] for row in rows), _CLEAN])
         captions = [f"{format_score(board.ranked_by, score)} {label(board.ranked_by)}" for score in scores]
         images.append({"name": name, "uris": uris, "scores": [*captions, ""]})
     return {"entries": [*(row.name for row in rows), _CLEAN.name], "images": images}

@@ -1,5 +1,6 @@
 """Scoring, costing and ranking several entries."""
 
+import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from itertools import chain, count
@@ -13,12 +14,12 @@ from udctoolbox.core.console import note
 from udctoolbox.core.devices import Device, device_name
 from udctoolbox.core.files import PathLike
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.evaluation.entries import Entry, entry_name, open_entry
-from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, make_boards
+from udctoolbox.evaluation.entries import Entry, entry_name
+from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, find_column, make_boards
 from udctoolbox.evaluation.leaderboard.page import Previews
 from udctoolbox.evaluation.leaderboard.published import PUBLISHED
 from udctoolbox.evaluation.leaderboard.standings import Standings
-from udctoolbox.evaluation.protocols import Scorer
+from udctoolbox.evaluation.protocols import Scorer, find_metric
 from udctoolbox.evaluation.results import Result, read_result
 from udctoolbox.evaluation.scoring import Evaluator
 from udctoolbox.inference.cost import MACS_SIZE, measure
@@ -36,6 +37,7 @@ def leaderboard(
     published: Sequence[str] = (),
     split: str | None = None,
     display: str | None = None,
+    input_space: str | None = None,
     cache: bool = True,
     device: Device = None,
 ) -> Standings:
@@ -43,8 +45,9 @@ def leaderboard(
 
     A mapping, or ``"NAME=PATH"``, names the rows. All but saved results are scored on ``data`` as by ``evaluate``;
     without ``data``, a work dir stands for its ``result.json``. Each protocol and set of images gets a board of its
-    own. ``published`` quotes the literature on ``"toled"``, ``"poled"`` or ``"synth"``. With ``cache``, nothing that is
-    unchanged since an earlier call is scored or timed again.
+    own. ``rank_by`` names a score or its metric, which is then added to ``metrics``. ``published`` quotes the
+    literature on ``"toled"``, ``"poled"`` or ``"synth"``. With ``cache``, an output that was scored before is not
+    scored again, and a built-in model's unchanged file is neither run nor timed again.
     """
     for name in set(published) - PUBLISHED.keys():
         raise unknown("dataset with published scores", name, PUBLISHED)
@@ -61,12 +64,14 @@ def leaderboard(
     if fresh := {name: entry for name, (_, entry), result in zip(names, named, saved, strict=True) if not result}:
         if data is None:
             raise InputError(f"{next(iter(fresh))} is not a saved result. To score it, give pairs with --data.")
-        evaluator = Evaluator(data, protocol, metrics, split, display, device, cache)
-        opened = [replace(open_entry(entry, evaluator.pairs, device), name=name) for name, entry in fresh.items()]
-        if lpips and _suits_lpips(evaluator):
-            evaluator.scorer = Scorer(evaluator.scorer.name, ["LPIPS", *metrics])
-        if rank_by not in evaluator.scorer.configs:
-            raise unknown("score to rank by", rank_by, evaluator.scorer.configs)
+        evaluator = Evaluator(data, protocol, metrics, split, display, input_space, device, cache)
+        opened = [replace(evaluator.open(entry), name=name) for name, entry in fresh.items()]
+        extra = ["LPIPS"] if lpips and _suits_lpips(evaluator) else []
+        extra += [config["type"] for config in evaluator.scorer.configs.values()] + [
+            *filter(None, [find_metric(rank_by)])
+        ]
+        evaluator.scorer = Scorer(evaluator.scorer.name, extra)
+        find_column(rank_by, [*evaluator.scorer.configs, *(key for result in results for key in result["mean"])])
         previews = Previews(evaluator, opened)
         results[:0] = evaluator.score(opened)
         costs = {entry.name: _cost(entry, evaluator) for entry in opened}
@@ -114,9 +119,12 @@ def _cost(entry: Entry, evaluator: Evaluator) -> dict[str, Any] | None:
     """Latency is timed at the size that MACs are counted at: a full frame would take a CPU thirty times as long."""
     if entry.model is None:
         return None
-    machine = device_name(evaluator.device), torch.get_num_threads(), torch.__version__
-    key = "cost", entry.stamp(evaluator.pairs[0]), machine
-    if not (cost := evaluator.memo.get(key)):
+    machine = platform.node(), device_name(evaluator.device), torch.get_num_threads(), torch.__version__
+    stamp = entry.stamp(evaluator.pairs[0])
+    key = "cost", stamp, machine
+    if not (stamp and (cost := evaluator.memo.get(key))):
         cost = asdict(measure(entry.model, entry.model.frame_size or (MACS_SIZE, MACS_SIZE), evaluator.device))
-        evaluator.memo.put(key, cost := cost | {"size": list(cost["size"])})
+        cost["size"] = list(cost["size"])
+        if stamp:
+            evaluator.memo.put(key, cost)
     return cost

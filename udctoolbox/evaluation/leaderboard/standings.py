@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,18 +31,18 @@ class Standings:
         return [*map(board_table, self.boards), *([quoted_table(self.quoted)] if self.quoted else [])]
 
     def write(self, path: PathLike) -> Path:
-        """Write the format that the suffix names: .html, .md, .csv or .json."""
-        path = check_output(path, *SUFFIXES)
-        write_text(path, getattr(self, {".md": "markdown"}.get(path.suffix.lower(), path.suffix.lower()[1:]))())
+        """Write the format that the suffix names: .html, .md, .csv or .json. Only a leaderboard is replaced."""
+        path = check_output(path, *SUFFIXES, by="leaderboard")
+        formats = dict(zip(SUFFIXES, (self.html, self.markdown, self.csv, self.json), strict=True))
+        write_text(path, formats[path.suffix.lower()](), by="leaderboard")
         return path
 
     def html(self) -> str:
         return page(self.boards, self.quoted, self.previews)
 
     def json(self) -> str:
-        boards, quoted = [asdict(board) for board in self.boards], [row._asdict() for row in self.quoted]
-        content = {"format": FORMAT, "boards": boards, "quoted": quoted}
-        return json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+        content = {"format": FORMAT, "boards": self.boards, "quoted": [row._asdict() for row in self.quoted]}
+        return json.dumps(content, default=vars, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
     def markdown(self) -> str:
         parts = []

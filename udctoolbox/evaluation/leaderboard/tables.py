@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, TIED, TOO_FEW, Board, Row
 from udctoolbox.evaluation.leaderboard.published import Quoted
 from udctoolbox.evaluation.leaderboard.statistics import FEWEST_SCENES, LEVEL
-from udctoolbox.evaluation.results import format_score
+from udctoolbox.evaluation.results import UNROUNDED, format_score, mask_note
 from udctoolbox.inference.cost import MACS_SIZE
 
 COSTS = {"parameters": ("Parameters (M)", 1e6), "macs": ("MACs (G)", 1e9), "latency_ms": ("Latency (ms)", 1)}
@@ -92,6 +92,12 @@ def _notes(board: Board) -> list[str]:
         notes[0] += (
             f" Brackets are {1 - LEVEL:.0%} bootstrap intervals over {board.scenes} scenes. Unless noted, any two"
             f" ranked rows differ in a paired permutation test (p < {LEVEL})."
+        )
+    if masked := next(filter(None, (mask_note(row.images) for row in board.rows)), None):
+        notes.append(masked)
+    if board.protocol.endswith(UNROUNDED):
+        notes.append(
+            "An earlier release took these scores without rounding to 8 bits. Score again to rank with others."
         )
     if devices := sorted({row.cost["device"] for row in board.rows if row.cost}):
         notes.append(f"MACs and latency are for one {MACS_SIZE}x{MACS_SIZE} image, timed on {', '.join(devices)}.")
