@@ -123,10 +123,14 @@ def exposures(tiles: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     own = (own - _median(own, known[:, :, None] * 1.0, 0))[:, :, 0]
     trust = known * (1 - (weights**2).sum(2)) / (spread**2 + spread.mean(0) ** 2 + 0.005**2) ** 2
     total = trust.sum(1) + 1e-30
-    if DEBUG: print(np.hstack([own[:,:,1],spread[:,:,1]])[:12])
+    if DEBUG:
+        print(np.hstack([own[:, :, 1], spread[:, :, 1]])[:12])
     return (own * trust).sum(1) / total, total**-0.25
 
-DEBUG=1
+
+DEBUG = 1
+
+
 def _median(values: np.ndarray, weights: np.ndarray, axis: int) -> np.ndarray:
     """A weighted median that varies smoothly with its data, by reweighted means."""
     centre, trust = np.zeros(1), weights

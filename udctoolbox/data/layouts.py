@@ -12,10 +12,17 @@ from udctoolbox.core.files import PathLike
 from udctoolbox.data.pairs import LazyImage, Pair, folder_images, listing, mat_images, match
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.encodings import recognise
-from udctoolbox.io.images import is_hidden, natural_order
+from udctoolbox.io.images import is_hidden, list_images, natural_order
 
-_DEGRADED, _CLEAN = ("lq", "input", "degraded"), ("hq", "gt", "clean")
-_SPLITS = {"train": "train", "training": "train", "val": "val", "validation": "val", "test": "test"}
+_DEGRADED, _CLEAN = ("lq", "input", "degraded"), ("hq", "gt", "clean", "alignformer")
+_SPLITS = {
+    word + ending: split
+    for split, words in {"train": "train training", "val": "val valid validation", "test": "test testing"}.items()
+    for word in words.split()
+    for ending in ("", "set")
+}
+# Within LQ/ and HQ/ a folder may also be a clip or a place, so train_station is no split there, and test_sub is one.
+_SPLIT_FOLDER = re.compile(rf"({'|'.join(_SPLITS)})([-_ ](sub|subset|set|split|data|images))?", re.IGNORECASE)
 _DISPLAYS = {"toled": "toled", "poled": "poled"}
 _PSF_FOLDER = re.compile(r"zte_new_\d+", re.IGNORECASE)
 _MAX_DEPTH, _SAMPLED = 4, 12
@@ -34,10 +41,16 @@ class PairSet:
     display: str | None
     psfs: tuple[Path, ...] = ()
     """SYNTH has a folder of inputs for each PSF, all of the same clean images. These then stand for ``degraded``."""
+    apart: frozenset[str] = frozenset()
+    """Subfolders of the halves that are splits, and so no part of this set."""
 
     def images(self) -> tuple[dict[str, LazyImage], dict[str, LazyImage]]:
         """The degraded and the clean images by name, whether they have partners or not."""
-        read = folder_images if self.degraded.is_dir() else mat_images
+
+        def read(path: Path) -> dict[str, LazyImage]:
+            images = folder_images(path) if path.is_dir() else mat_images(path)
+            return {name: image for name, image in images.items() if name.partition("/")[0] not in self.apart}
+
         clean = read(self.clean)
         if len(self.psfs) < 2:
             return read(self.psfs[0] if self.psfs else self.degraded), clean
@@ -69,9 +82,9 @@ class PairSet:
 
 
 def clip_of(name: str) -> str:
-    """The folder of a numbered frame such as ``clip/0001``; any other pair is a clip of its own."""
+    """The folder of a numbered frame such as ``clip/0001`` or ``clip/frame_1``; any other pair is a clip of its own."""
     folder, _, stem = name.rpartition("/")
-    return folder if folder and re.fullmatch("[0-9]{4,}", stem) else name
+    return folder if folder and re.fullmatch("[0-9]{4,}|frame[-_]?[0-9]+", stem, re.IGNORECASE) else name
 
 
 def find_pairs(
@@ -130,8 +143,30 @@ def find_set(data: PathLike, splits: Sequence[str | None], display: str | None =
             choices = listing([str(found.degraded.parent) for found in candidates])
             raise InputError(f"{data} holds several datasets. Name the folder of one:{choices}")
         if candidates:
+            if split == "train" != splits[0] and (unread := _unread_splits(Path(data), candidates[0])):
+                raise InputError(
+                    f"Only the training pairs of {data} can be read, and they are no substitute for a {splits[0]} "
+                    "split (--split train scores them). These hold images, but no LQ/ and HQ/ that match:"
+                    + listing(unread)
+                )
             return candidates[0]
     return None
+
+
+def _unread_splits(root: Path, training: PairSet) -> list[str]:
+    """The folders and .mat files beside the training split that hold images, but none of any set."""
+    known = [path for found in find_sets(root) for path in (found.degraded, found.clean, *found.psfs)]
+    beside: set[Path] = set()
+    for half in (training.clean, *(training.psfs or [training.degraded])):
+        for part in (half.relative_to(root), *half.relative_to(root).parents):
+            if _tag((part.name,), _SPLITS) == "train":
+                beside.update(path for path in (root / part.parent).iterdir() if not is_hidden(path.name))
+    return [
+        str(path)
+        for path in beside
+        if not any(half.is_relative_to(path) for half in known)
+        and (path.suffix == ".mat" or (path.is_dir() and (list_images(path) or any(path.rglob("*.mat")))))
+    ]
 
 
 def _walk(folder: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
@@ -158,13 +193,23 @@ def _walk(folder: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
 def _halves(degraded: Path, clean: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
     """In LQ/train and LQ/test the splits lie inside the halves, and must not be taken for one nested set."""
     psfs = sorted((path for path in degraded.iterdir() if _PSF_FOLDER.fullmatch(path.name)), key=natural_order)
-    sets = []
-    for split in sorted(path.name for path in clean.iterdir() if path.name.lower() in _SPLITS and path.is_dir()):
-        if inputs := tuple(psf / split for psf in psfs if (psf / split).is_dir()):
-            sets.append(replace(_describe(degraded, clean / split, (*names, split)), psfs=inputs))
-        elif (degraded / split).is_dir():
-            sets.append(_describe(degraded / split, clean / split, (*names, split)))
-    yield from sets or [_describe(degraded, clean, names)]
+    inputs = psfs or [degraded]
+    own, others = (
+        {path.name for half in halves for path in half.iterdir() if _is_split(path)} for halves in ([clean], inputs)
+    )
+    for split in sorted(own & others):
+        found = _describe(degraded if psfs else degraded / split, clean / split, (*names, split))
+        yield replace(found, psfs=tuple(psf / split for psf in psfs if (psf / split).is_dir()))
+    rest = replace(_describe(degraded, clean, names), apart=frozenset(own | others))
+    # What lies beside the splits, such as LQ/holdout, is a set of its own that names no split.
+    if not own & others:
+        yield replace(rest, apart=frozenset())
+    elif not psfs and all(rest.images()):
+        yield replace(rest, split=None)
+
+
+def _is_split(path: Path) -> bool:
+    return bool(_SPLIT_FOLDER.fullmatch(path.name)) and path.is_dir()
 
 
 def _describe(degraded: Path, clean: Path, names: tuple[str, ...]) -> PairSet:

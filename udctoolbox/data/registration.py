@@ -123,7 +123,9 @@ def _guesses(degraded: np.ndarray, clean: np.ndarray, identity: Warp) -> Iterato
     matches = cv2.BFMatcher().knnMatch(*descriptors, k=2)
     good = {best.trainIdx: best.queryIdx for best, second in matches if best.distance < 0.8 * second.distance}
     if len(good) >= 8:
-        matrix, _ = cv2.findHomography(points[0][list(good.values())], points[1][list(good)], cv2.RANSAC, 3 / radius(grid))
+        matrix, _ = cv2.findHomography(
+            points[0][list(good.values())], points[1][list(good)], cv2.RANSAC, 3 / radius(grid)
+        )
         if matrix is not None and _plausible(guess := replace(identity, terms=np.append(matrix.ravel()[:8], (0, 0)))):
             yield guess
 
