@@ -89,13 +89,13 @@ def tile_gains(degraded: np.ndarray, clean: np.ndarray, usable: np.ndarray) -> n
 
     The scales are three octaves of detail and, last, the tile's mean.
     """
-    unusable, scales = (~usable | (clean.max(2) > 0.95)).astype(np.float32), []
+    unusable, scales = (~usable).astype(np.float32), []
     for factor in (1, 2, 4, None):
         size = reduced(size_of(clean), factor or 4)
         seen, scene = (resized(image, size) for image in (degraded, clean))
-        floor = (0.01 * clean.mean()) ** 2 + 1e-12
-        if factor:
-            seen, scene = _band(seen), _band(scene)
+        floor = (0.005 * clean.mean()) ** 2 + 1e-12
+        if factor:  # one pass lets low frequencies through, which dominate a defocused scene and carry the haze
+            seen, scene = _band(_band(seen)), _band(_band(scene))
         weight = ~grown(resized(unusable, size) > 0, 4 if factor else 1)[..., None] / (blur(scene**2, 4) + floor)
         both, own, other = (
             resized(a * b * weight, (_TILES, _TILES)).reshape(_TILES**2, -1).astype(float)
@@ -123,12 +123,11 @@ def exposures(tiles: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     own = (own - _median(own, known[:, :, None] * 1.0, 0))[:, :, 0]
     trust = known * (1 - (weights**2).sum(2)) / (spread**2 + spread.mean(0) ** 2 + 0.005**2) ** 2
     total = trust.sum(1) + 1e-30
-    if DEBUG:
-        print(np.hstack([own[:, :, 1], spread[:, :, 1]])[:12])
-    return (own * trust).sum(1) / total, total**-0.25
+    mean = (own * trust).sum(1) / total
+    return mean, np.sqrt(total**-0.5 + ((own - mean[:, None]) ** 2 * trust).sum(1) / total)
 
 
-DEBUG = 1
+
 
 
 def _median(values: np.ndarray, weights: np.ndarray, axis: int) -> np.ndarray:

@@ -58,12 +58,23 @@ class Fit:
     overlap_px: float
     """How many pixels that was measured on."""
     weights: np.ndarray
-    """(h, w, 2, 2): for each block, the inverse covariance of its displacement in x and y."""
+    """(h, w, 2, 2): for each block, the inverse covariance of its displacement in x and y, in the frame's pixels."""
 
     @property
     def significance(self) -> float:
-        """Over 1 for related halves. Fitting the warp to unrelated ones reaches about half of that."""
-        return self.score / (0.08 + 22 / np.sqrt(self.overlap_px + 1))
+        """Over 1 for related halves. Chance correlations are higher on few pixels, and after a search far afield."""
+        return float(self.score / (0.08 + (11 if self.is_small else 24) / np.sqrt(self.overlap_px + 1)))
+
+    @property
+    def is_small(self) -> bool:
+        """Whether the warp moves the scene by under 3 px, too little to have locked onto a repeat of a pattern."""
+        offset, spread = self.displacement()
+        return bool(np.hypot(*offset) + spread < 3) if self.weights.any() else False
+
+    @property
+    def doubt_px(self) -> float:
+        """The standard error of the mean displacement."""
+        return float(np.sqrt(2 / (np.einsum("hwii->", self.weights) + 1e-6)))
 
     def displacement(self) -> tuple[tuple[float, float], float]:
         """How far the degraded half's detail lies from the clean one's: its mean (down, right), and its RMS about that.
@@ -94,16 +105,20 @@ def register(degraded: np.ndarray, clean: np.ndarray, identity: Warp) -> Fit:
         return fit
 
     top = len(levels) - 1
-    trial = min(1, top) if degraded.size > 50_000 else 0  # the level at which first guesses are compared
-    best = descend(identity, min(trial + 1, top), trial)
-    if best.score < 0.5 or np.abs(best.warp.terms - identity.terms).max() * radius(levels[trial]) > 3:
-        fits = [descend(guess, min(trial + 1, top), trial) for guess in _guesses(degraded, clean, identity)]
-        best = max([best, descend(identity, top, trial), *fits], key=lambda fit: fit.significance)
-    return descend(best.warp, 0, 0) if trial else best
+    trial = min(1, top)  # the level at which first guesses are compared
+    best = descend(identity, min(2, top), trial)
+    if best.score < 0.5 or not best.is_small:
+        fits = [descend(guess, min(2, top), trial) for guess in _guesses(degraded, clean, identity)]
+        best = max(best, descend(identity, top, trial), *fits, key=lambda fit: fit.significance)
+    # In a dark or a smooth scene the finest level may hold only noise.
+    return max(best, descend(best.warp, 0, 0), key=lambda fit: (min(fit.significance, 1), -fit.doubt_px))
 
 
 def _guesses(degraded: np.ndarray, clean: np.ndarray, identity: Warp) -> Iterator[Warp]:
-    """Warps to start from: a shift by phase correlation, and a homography from SIFT features."""
+    """Warps to start from: a shift by phase correlation, and homographies from SIFT features.
+
+    The second homography is for a mirrored clean half, since many front cameras save their photos so.
+    """
     grid = reduced(size_of(degraded), max(1, max(degraded.shape) / _FEATURE_PX))
     ours = detail(resized(degraded, grid), 8)
     theirs = detail(resized(clean, reduced(identity.clean, radius(identity.clean) / radius(grid))), 8)
@@ -112,22 +127,23 @@ def _guesses(degraded: np.ndarray, clean: np.ndarray, identity: Warp) -> Iterato
     terms[[2, 5]] = np.nan_to_num(shift) / radius(grid)
     yield replace(identity, terms=terms)
 
-    points, descriptors = [], []
-    for image in (ours, theirs):
-        found, described = cv2.SIFT.create(2000).detectAndCompute(_bytes(image), None)
-        if len(found) < 8:
-            return
-        centre = (np.array(image.shape[::-1]) - 1) / 2
-        points.append((np.array([point.pt for point in found]) - centre) / radius(size_of(image)))
-        descriptors.append(described)
-    matches = cv2.BFMatcher().knnMatch(*descriptors, k=2)
-    good = {best.trainIdx: best.queryIdx for best, second in matches if best.distance < 0.8 * second.distance}
-    if len(good) >= 8:
-        matrix, _ = cv2.findHomography(
-            points[0][list(good.values())], points[1][list(good)], cv2.RANSAC, 3 / radius(grid)
-        )
-        if matrix is not None and _plausible(guess := replace(identity, terms=np.append(matrix.ravel()[:8], (0, 0)))):
-            yield guess
+    points, descriptors = _features(ours)
+    for sign in (1, -1):
+        others, described = _features(theirs[:, ::sign])
+        matches = cv2.BFMatcher().knnMatch(descriptors, described, k=2) if min(len(points), len(others)) >= 8 else []
+        good = {best.trainIdx: best.queryIdx for best, second in matches if best.distance < 0.8 * second.distance}
+        if len(good) >= 8:
+            source, target = points[list(good.values())], others[list(good)] * (sign, 1)
+            matrix, _ = cv2.findHomography(source, target, cv2.RANSAC, 3 / radius(grid))
+            if matrix is not None and _plausible(guess := replace(identity, terms=np.append(matrix.flat[:8], (0, 0)))):
+                yield guess
+
+
+def _features(detail: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The ``positions`` of an image's SIFT features, and their descriptors."""
+    found, descriptors = cv2.SIFT.create(2000).detectAndCompute(_bytes(detail), None)
+    points = np.array([point.pt for point in found]).reshape(-1, 2) - (np.array(detail.shape[::-1]) - 1) / 2
+    return points / radius(size_of(detail)), descriptors
 
 
 def _plausible(warp: Warp) -> bool:
@@ -137,7 +153,7 @@ def _plausible(warp: Warp) -> bool:
 
 
 def _bytes(detail: np.ndarray) -> np.ndarray:
-    return np.asarray((128 + 45 * detail).clip(0, 255), np.uint8)
+    return np.ascontiguousarray((128 + 45 * detail).clip(0, 255), np.uint8)
 
 
 def _refine(target: np.ndarray, source: np.ndarray, warp: Warp) -> Fit:
@@ -166,7 +182,7 @@ def _refine(target: np.ndarray, source: np.ndarray, warp: Warp) -> Fit:
         weight = inside * area / 12 * match**2 / (2 * (1.03 - match))
         weights = np.dstack([xx, xy, xy, yy]).reshape(*blocks, 2, 2) * weight[..., None, None].astype(float)
         score = 2 * shared[inside].sum() / ((own + other)[inside].sum() + 1e-6)
-        fit = Fit(warp, float(score), float(inside.sum() * area), weights)
+        fit = Fit(warp, float(score), float(inside.sum() * area), weights * (per_unit / radius(warp.degraded)) ** 2)
 
         here = np.dstack(warp(x, y))
         slopes = [np.dstack(replace(warp, terms=warp.terms + 1e-6 * step)(x, y)) - here for step in np.eye(10)]
