@@ -17,10 +17,12 @@ def check(
     protocol: Protocol = None,
     display: Display = None,
 ) -> None:
-    """Audit a dataset: orphans, mismatches, shifts, clipping, ranges, duplicates and leaks."""
+    """Audit a dataset: orphans, mismatches, misalignment, clipping, ranges, duplicates and leaks."""
     audit = udctoolbox.check(data, photos=photos, protocol=protocol, display=display)
     for line in audit.sets:
         print(f"Checked {line}")
+    for finding in audit.notes:
+        print(f"note: {finding.message}")
     for finding in audit.findings:
         print(f"{finding.kind}: {finding.message}")
     if audit.findings:

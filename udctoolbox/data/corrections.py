@@ -64,36 +64,35 @@ class Correction:
             return np.dstack([column[clean[..., channel]] for channel, column in enumerate(table.T)])
         return _exposed(clean.astype(np.float32), self.gain, encoding)
 
-    def mask(self) -> np.ndarray | None:
-        """Which pixels (H, W) count; ``None`` if all do."""
+    def mask(self) -> np.ndarray:
+        """Which pixels (H, W) count."""
         valid = np.ones(self.size, bool)
         if self.changed is not None:
             valid &= resized(255 * self.changed.view(np.uint8), self.size) < 128
         if self.warp:  # the margin allows for the offset and for half of the Lanczos kernel
             grid = reduced(self.size, max(1, radius(self.size) / 1000))
             valid &= resized(255 * self.warp.inside(grid, 2 * max(1, self.warp.scale)).view(np.uint8), self.size) > 250
-        return None if valid.all() else valid
+        return valid
 
-    def motion(self) -> str:
-        """How the degraded half lies against the clean one, at the frame's centre and beyond the set's offset."""
-        assert self.warp
-        back = np.linalg.inv(self.warp.jacobian)
-        right, down = -back @ self.warp.terms[[2, 5]] * radius(self.size) - self.offset[::-1]
-        turn = np.degrees(np.arctan2(-back[0, 1], back[1, 1]))
-        return (
-            f"{'mirrored, ' * bool(np.linalg.det(back) < 0)}shifted {abs(down):.1f} px {'up' if down < 0 else 'down'} "
-            f"and {abs(right):.1f} px {'left' if right < 0 else 'right'}, turned {abs(turn):.2f} degrees "
-            f"{'anti' * bool(turn < 0)}clockwise and scaled by {1 / self.warp.scale:.3f}"
-        )
-
-    def summary(self) -> str:
-        """What differs between the halves, for the user; empty if nothing does."""
-        parts = [self.motion()] if self.warp else []
-        if self.gain is not None:
-            parts.append(f"exposed {' / '.join(f'{gain:.2f}' for gain in self.gain)} times as much as the others")
+    def differences(self) -> dict[str, str]:
+        """What was found, for the user, under the kinds ``shift``, ``moved`` and ``exposure``."""
+        found = {}
+        if self.warp:
+            back = np.linalg.inv(self.warp.jacobian)
+            right, down = -back @ self.warp.terms[[2, 5]] * radius(self.size) - self.offset[::-1]
+            turn = np.degrees(np.arctan2(-back[0, 1], back[1, 1]))
+            found["shift"] = (
+                f"the degraded image lies {abs(down):.1f} px {'up' if down < 0 else 'down'} and {abs(right):.1f} px "
+                f"{'left' if right < 0 else 'right'} of the clean one, {'mirrored, ' * bool(np.linalg.det(back) < 0)}"
+                f"turned {abs(turn):.2f} degrees {'anti' * bool(turn < 0)}clockwise, at {1 / self.warp.scale:.3f} "
+                "times its size"
+            )
         if self.changed is not None:
-            parts.append(f"{self.changed.mean():.1%} of the scene changed")
-        return "; ".join(parts)
+            found["moved"] = f"{self.changed.mean():.1%} of the scene differs between the two images"
+        if self.gain is not None:
+            gains = ", ".join(f"{gain:.2f}" for gain in self.gain)
+            found["exposure"] = f"its gain from clean to degraded is ({gains}) times the set's"
+        return found
 
 
 def _light(values: np.ndarray, encoding: Encoding) -> np.ndarray:
@@ -112,8 +111,11 @@ def _exposed(values: np.ndarray, gain: np.ndarray, encoding: Encoding) -> np.nda
     return np.asarray(np.minimum(result + clipped * (values - result).clip(min=0), encoding.ceiling))
 
 
-def measure(degraded: np.ndarray, clean: np.ndarray, encoding: Encoding) -> Measurement | str:
-    """Measure decoded pixels (H, W, C), which may differ in size and type, or say why that cannot be done."""
+def measure(degraded: np.ndarray, clean: np.ndarray, encoding: Encoding, valid: np.ndarray | None = None) -> Measurement | str:
+    """Measure decoded pixels (H, W, C), which may differ in size and type, or say why that cannot be done.
+
+    ``valid`` is a mask that the pair has already.
+    """
     size = size_of(degraded)
     if degraded.shape[2] != clean.shape[2]:
         return f"its images have {degraded.shape[2]} and {clean.shape[2]} channels"
@@ -125,20 +127,22 @@ def measure(degraded: np.ndarray, clean: np.ndarray, encoding: Encoding) -> Meas
     if fit.significance < 1:
         return "its two images are unrelated, or have no detail in common"
     warp, (offset, spread) = fit.warp, fit.displacement()
-    if warp.inside(grid := size_of(seen)).mean() < _LEAST_OVERLAP:
-        return f"its clean image covers under {_LEAST_OVERLAP:.0%} of the degraded one"
     in_place = size == size_of(clean) and spread < _SPREAD_PX + 6 * fit.doubt_px
     in_place = in_place and max(map(abs, offset)) < _OFFSET_PX + 2 * fit.doubt_px
 
     seen = _reduced(seen, _COMPARED_PX)
     lamps = near_lamps(seen / encoding.ceiling)
     if not in_place:
-        moved = warp.resample(greys[1], grid, cv2.INTER_CUBIC)
+        moved = warp.resample(greys[1], grid := size_of(greys[0]), cv2.INTER_CUBIC)
         warp = with_flow(greys[0], moved, warp, (resized(lamps.view(np.uint8), grid) > 0) | ~warp.inside(grid))
     grid = size_of(seen)
     scene = resized(scene, reduced(warp.clean, max(0.25, warp.scale * radius(size) / radius(grid))))
     scene, inside = warp.resample(scene, grid, cv2.INTER_CUBIC).clip(min=0), warp.inside(grid)
-    different = changed(_grey(seen), _grey(scene), inside, lamps)
+    if valid is not None:
+        inside &= ~grown(resized(255 * valid.view(np.uint8), grid) < 255, 4)
+    if inside.mean() < _LEAST_OVERLAP:
+        return f"its clean image covers under {_LEAST_OVERLAP:.0%} of the degraded one"
+    different = inside & changed(_grey(seen), _grey(scene), inside, lamps)
     usable = inside & ~lamps & ~grown(different, 4) & (scene.max(2) < 0.95 * encoding.ceiling)
     gains = tile_gains(_light(seen, encoding), _light(scene, encoding), usable)
     return Measurement(warp, offset if in_place else None, fit.doubt_px, different if different.any() else None, gains)

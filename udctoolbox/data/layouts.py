@@ -1,15 +1,18 @@
 """Finding pairs in a folder, however its dataset is laid out."""
 
+import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from udctoolbox.core.files import PathLike
-from udctoolbox.data.pairs import LazyImage, Pair, folder_images, listing, mat_images, match
+from udctoolbox.data.lazy import LazyImage, folder_images, mat_images
+from udctoolbox.data.pairs import Pair, listing, match
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.encodings import recognise
 from udctoolbox.io.images import is_hidden, list_images, natural_order
@@ -26,6 +29,8 @@ _SPLIT_FOLDER = re.compile(rf"({'|'.join(_SPLITS)})([-_ ](sub|subset|set|split|d
 _DISPLAYS = {"toled": "toled", "poled": "poled"}
 _PSF_FOLDER = re.compile(r"zte_new_\d+", re.IGNORECASE)
 _MAX_DEPTH, _SAMPLED = 4, 12
+ALIGNMENT_RECORD, MASKS = "alignment.json", "masks"
+"""What ``udctool align`` writes beside LQ/ and HQ/. Without the record, a folder of masks is not ours to read."""
 
 TRAINING, VALIDATION, SCORING = ("train", None), ("val", "test", None, "train"), ("test", "val", None, "train")
 """Splits in order of preference; ``None`` stands for pairs whose folders name no split."""
@@ -60,10 +65,28 @@ class PairSet:
         )
 
     def pairs(self, peak: float = 1.0, encoding: str = "unit") -> list[Pair]:
-        return match(*self.images(), self.degraded, peak, encoding)
+        origins = self._record().get("origins", {})
+        pairs = match(*self.images(), self.degraded, peak, encoding, self.masks())
+        return [replace(pair, origin=tuple(origins[pair.name])) if pair.name in origins else pair for pair in pairs]
+
+    def masks(self) -> dict[str, LazyImage]:
+        """The masks of aligned pairs, by name."""
+        folder = self.clean.parent / MASKS
+        return folder_images(folder) if self._record() and folder.is_dir() else {}
+
+    def _record(self) -> dict[str, Any]:
+        if not (path := self.clean.parent / ALIGNMENT_RECORD).is_file():
+            return {}
+        try:
+            record = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise InputError(f"{path} is damaged. Run `udctool align` again, into an empty folder.") from error
+        return record if isinstance(record, dict) and {"origins", "encoding"} <= record.keys() else {}
 
     def encoding(self) -> str:
         """That of SYNTH and MIPI, UDC-SIT or UDC-VIT if the layout and a few clean images say so; else ``"unit"``."""
+        if record := self._record():
+            return str(record["encoding"])
         clean = folder_images(self.clean) if self.clean.is_dir() else {}
         arrays = [source for source in clean.values() if source.label.lower().endswith((".npy", ".tif", ".tiff"))]
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from udctoolbox.data.alignment import PSF_OFFSET_PX, Alignment, align, direction, screen
+from udctoolbox.data.alignment import measure_pair
+from udctoolbox.data.corrections import MIN_SIDE, Measurement, settle
 from udctoolbox.data.likeness import Likeness, likeness
 from udctoolbox.data.pairs import Pair, check_same_shape, fingerprint
 from udctoolbox.errors import InputError
 from udctoolbox.io.encodings import get_encoding
-from udctoolbox.io.images import grey_to_rgb, to_tensor
+
+_REMEDY = "`udctool align` mends that."
 
 
 @dataclass(frozen=True)
@@ -31,25 +33,22 @@ class Inspected:
     format: str | None = None
     """Type and channels, if both halves agree on them."""
     fingerprints: tuple[str, ...] = ()
-    alignment: Alignment | None = None
+    measurement: Measurement | None = None
     scene: Likeness | None = None
 
 
 def inspect(pair: Pair, *, keep_scene: bool) -> Inspected:
     """Read a pair and find the faults that show without the others."""
-    seen, halves, types = Inspected(pair), [], []
-    for source in (pair.degraded, pair.clean):
-        kind = "unreadable"
-        try:
-            stored, kind = source.decode(), "range"
-            halves.append(grey_to_rgb(get_encoding(pair.encoding).read(stored, source.label)))
-            types.append("floats" if stored.dtype.kind == "f" else str(stored.dtype))
-            seen.findings += _range_faults(halves[-1], source.label)
-        except InputError as error:
-            seen.findings.append(Finding(kind, str(error)))
-    if len(halves) < 2:
+    seen, labels = Inspected(pair), (pair.degraded.label, pair.clean.label)
+    try:
+        frames = pair.frames()
+        pair.valid()
+    except InputError as error:
+        seen.findings += [*_reading_faults(pair)] or [Finding("unreadable", str(error))]
         return seen
-    (degraded, clean), labels = halves, (pair.degraded.label, pair.clean.label)
+    degraded, clean = halves = [frame.pixels for frame in frames]
+    types = ["floats" if half.dtype.kind == "f" else str(half.dtype) for half in halves]
+    seen.findings += (out_of_range := [*_range_faults(degraded, labels[0]), *_range_faults(clean, labels[1])])
     seen.fingerprints = fingerprint(degraded), fingerprint(clean)
     seen.scene = likeness(clean) if keep_scene else None
     if types[0] == types[1]:
@@ -59,13 +58,28 @@ def inspect(pair: Pair, *, keep_scene: bool) -> Inspected:
     try:
         check_same_shape(labels[0], degraded, labels[1], clean)
     except InputError as error:
-        seen.findings.append(Finding("size", str(error)))
+        seen.findings.append(Finding("size", f"{error} {_REMEDY}"))
         return seen
     if seen.fingerprints[0] == seen.fingerprints[1]:
         seen.findings.append(Finding("duplicate", f"{labels[0]} is the same image as {labels[1]}."))
     seen.findings += _clipping(degraded, clean, labels)
-    seen.alignment = align(to_tensor(degraded), to_tensor(clean))
+    if min(clean.shape[:2]) >= MIN_SIDE and not out_of_range:
+        if isinstance(found := measure_pair(pair, frames), str):
+            seen.findings.append(Finding("unrelated", f"{labels[0]} cannot be paired with {labels[1]}: {found}."))
+        else:
+            seen.measurement = found
     return seen
+
+
+def _reading_faults(pair: Pair) -> Iterator[Finding]:
+    """Why each half cannot be read."""
+    for image in (pair.degraded, pair.clean):
+        kind = "unreadable"
+        try:
+            stored, kind = image.decode(), "range"
+            get_encoding(pair.encoding).read(stored, image.label)
+        except InputError as error:
+            yield Finding(kind, str(error))
 
 
 def _range_faults(pixels: np.ndarray, label: str) -> Iterator[Finding]:
@@ -92,15 +106,12 @@ def _clipping(degraded: np.ndarray, clean: np.ndarray, labels: tuple[str, str]) 
 
 
 def odd_ones_out(pairs: Sequence[Inspected]) -> Iterator[Finding]:
-    """The pairs of a set whose depth or alignment is not that of the rest, or that are plainly shifted."""
+    """The pairs of a set whose depth is not that of the rest, and those that ``align`` would correct."""
     formats = Counter(seen.format for seen in pairs if seen.format)
     for seen in pairs:
         if seen.format and seen.format != (usual := formats.most_common(1)[0][0]):
             yield Finding("depth", f"{seen.pair.degraded.label} holds {seen.format}, but others hold {usual}.")
-    alignments = {s.pair.degraded.label: s.alignment for s in pairs if s.alignment and s.alignment.strength}
-    rejected, common = screen(alignments, any_size=True)
-    for label, alignment in alignments.items():
-        if label in rejected:
-            yield Finding("shift" if alignment.related else "unrelated", f"{label}: {rejected[label]}.")
-        elif max(map(abs, common)) > PSF_OFFSET_PX:
-            yield Finding("shift", f"{label} lies {direction(*common)} of its clean image.")
+    corrections, _ = settle({seen.pair.degraded.label: seen.measurement for seen in pairs if seen.measurement})
+    for label, correction in corrections.items():
+        for kind, found in correction.differences().items():
+            yield Finding(kind, f"{label}: {found}. {_REMEDY}")

@@ -12,10 +12,11 @@ from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import PairSet, find_sets
 from udctoolbox.data.likeness import Likeness, copies, likeness, shared_scenes
 from udctoolbox.data.pair_faults import Finding, Inspected, inspect, odd_ones_out
-from udctoolbox.data.pairs import Pair
+from udctoolbox.data.pairs import Pair, match
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.protocols import Scorer
 from udctoolbox.io.encodings import check_values
+from udctoolbox.io.formats import FORMATS
 from udctoolbox.io.images import list_images, natural_order, read_frame
 
 Scenes = dict[str, Likeness]
@@ -27,6 +28,8 @@ class Audit:
 
     sets: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    """Differences in exposure, which most datasets from a phone have."""
 
 
 def check(
@@ -41,7 +44,7 @@ def check(
     encoding = Scorer(protocol).protocol.encoding if protocol else None
     files = list_images(photos) if photos is not None and Path(photos).is_dir() else []
     if photos is not None and not files:
-        raise InputError(f"{photos} is not a folder of PNG, JPEG, TIFF or .npy images.")
+        raise InputError(f"{photos} is not a folder of {FORMATS} images.")
     scenes = {found: _check_set(found, encoding or found.encoding(), audit) for found in sets}
     for first, second in combinations(sets, 2):
         if first.split != second.split:
@@ -67,18 +70,21 @@ def _check_set(found: PairSet, encoding: str, audit: Audit) -> Scenes:
         audit.findings.append(Finding("orphan", f"{(degraded.get(name) or clean[name]).label} has no {lacks}."))
     names = sorted(degraded.keys() & clean.keys(), key=natural_order)
     if not (degraded or clean):
-        audit.findings.append(Finding("empty", f"{found.degraded} holds no PNG, JPEG, TIFF or .npy images."))
+        audit.findings.append(Finding("empty", f"{found.degraded} holds no {FORMATS} images."))
     firsts = set({found.scene(name): name for name in reversed(names)}.values())
 
-    def look(name: str) -> Inspected:
-        return inspect(Pair(name, degraded[name], clean[name], encoding=encoding), keep_scene=name in firsts)
+    def look(pair: Pair) -> Inspected:
+        return inspect(pair, keep_scene=pair.name in firsts)
 
+    halves = ({name: half[name] for name in names} for half in (degraded, clean))
+    matched = match(next(halves), next(halves), found.degraded, encoding=encoding, masks=found.masks()) if names else []
     with progress_bar() as bar:
-        pairs = list(bar.track(read_ahead(look, names, ahead=4), len(names), description=f"Reading {found.clean}"))
+        pairs = list(bar.track(read_ahead(look, matched, ahead=4), len(names), description=f"Reading {found.clean}"))
     audit.sets.append(f"{found.clean}: {len(pairs)} pair{'s' * (len(pairs) != 1)}")
     scenes = {seen.pair.clean.label: seen.scene for seen in pairs if seen.scene}
     audit.findings += [finding for seen in pairs for finding in seen.findings]
-    audit.findings += [*odd_ones_out(pairs), *_duplicates(pairs, scenes)]
+    for finding in (*odd_ones_out(pairs), *_duplicates(pairs, scenes)):
+        (audit.notes if finding.kind == "exposure" else audit.findings).append(finding)
     return scenes
 
 
