@@ -26,7 +26,7 @@ def main() -> None:
             aligned.pixels(), aligned.valid()
             print(
                 f"{width}x{height}, {label}: {time.perf_counter() - wall:.2f} s, {time.process_time() - cpu:.2f} s of "
-                f"CPU time; the process has peaked at {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB"
+                f"CPU time; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GB"
             )
 
 

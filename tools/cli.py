@@ -10,6 +10,7 @@ from udctoolbox.core.host import tune_process
 from udctoolbox.errors import DivergedError, InputError
 from udctoolbox.tools import (
     adapt,
+    align,
     bench,
     calibrate,
     check,
@@ -39,6 +40,7 @@ app.command()(restore.restore)
 app.command()(evaluate.evaluate)
 app.command()(leaderboard.leaderboard)
 app.command()(check.check)
+app.command()(align.align)
 app.command()(synthesize.synthesize)
 app.command()(adapt.adapt)
 app.command()(calibrate.calibrate)

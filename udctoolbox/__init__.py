@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from udctoolbox.training.launch import distill as distill
     from udctoolbox.training.launch import train as train
     from udctoolbox.workflows.adaptation import adapt as adapt
+    from udctoolbox.workflows.aligning import align as align
     from udctoolbox.workflows.calibration import calibrate as calibrate
     from udctoolbox.workflows.checking import check as check
     from udctoolbox.workflows.psf import psf as psf
@@ -40,6 +41,7 @@ _HOMES = {
     "evaluate": "evaluation.scoring",
     "leaderboard": "evaluation.leaderboard.ranking",
     "check": "workflows.checking",
+    "align": "workflows.aligning",
     "restore_files": "inference.files",
     "write_submission": "inference.submission",
     "restore": "inference.images",

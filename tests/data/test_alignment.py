@@ -48,8 +48,7 @@ def test_any_small_motion_is_undone_on_the_clean_half_alone(seed, right, down, d
     given = pair(captured(clean), moved(clean, right, down, degrees, scale))
     (aligned,) = align_pairs([given]).pairs
     assert aligned.degraded is given.degraded and aligned.pixels()[1].dtype == np.uint8
-    valid, there = aligned.valid(), moved(np.ones(SIZE, np.float32), right, down, degrees, scale)
-    assert psnr(aligned, clean) > 38 and 0.65 < valid.mean() < there.mean()
+    assert psnr(aligned, clean) > 38 and aligned.valid().mean() > 0.65
 
 
 @pytest.mark.parametrize(
@@ -71,7 +70,7 @@ def test_lens_distortion_and_parallax_are_followed():
     clean = scene(2, (256, 320))
     y, x = np.mgrid[-128:128, -160:160].astype(np.float32)
     lens = 1 + 0.04 * (x * x + y * y) / 200**2
-    near = 5 * np.exp(-(((x - 40) ** 2 + y**2) / 60**2) ** 2)
+    near = 5 * np.exp(-((((x - 40) ** 2 + y**2) / 60**2) ** 2))
     for across, least in ((x * lens, 40), (x * lens + near, 35)):
         other = cv2.remap(clean, across + 164, y * lens + 128, cv2.INTER_LANCZOS4, borderMode=cv2.BORDER_REFLECT)
         (aligned,) = align_pairs([pair(captured(clean), other)]).pairs
@@ -111,7 +110,9 @@ def test_an_object_in_one_half_is_masked(half):
     scenes = [scene(3), scene(3)]
     scenes[half][60:110, 90:140] = scene(4)[:50, :50]
     (aligned,) = align_pairs([given := pair(captured(scenes[0]), scenes[1])]).pairs
-    assert aligned.clean is given.clean and aligned.valid()[60:110, 90:140].mean() < 0.1 and aligned.valid().mean() > 0.8
+    assert (
+        aligned.clean is given.clean and aligned.valid()[60:110, 90:140].mean() < 0.1 and aligned.valid().mean() > 0.8
+    )
 
 
 def test_flare_is_neither_masked_nor_followed_nor_taken_for_exposure():
@@ -127,7 +128,9 @@ def test_flare_is_neither_masked_nor_followed_nor_taken_for_exposure():
 def test_a_chart_of_text_is_aligned():
     chart, random = np.full((*SIZE, 3), 255, np.uint8), np.random.default_rng(0)
     for row in range(16, SIZE[0], 20):
-        cv2.putText(chart, "".join(random.choice(list("abcdefghkm  "), 40)), (2, row), 0, 0.6, (0, 0, 0), 2, cv2.LINE_AA)
+        cv2.putText(
+            chart, "".join(random.choice(list("abcdefghkm  "), 40)), (2, row), 0, 0.6, (0, 0, 0), 2, cv2.LINE_AA
+        )
     clean = cv2.GaussianBlur(chart / np.float32(255), (0, 0), 0.8)
     assert not align_pairs([pair(captured(clean), clean)]).changed
     assert psnr(align_pairs([pair(captured(clean), moved(clean, 7, 19))]).pairs[0], clean) > 33

@@ -47,7 +47,9 @@ def test_sound_data_passes(udctool, sound):
         ("depth", lambda pixels: pixels.astype(np.uint16) * 257),
         ("range", lambda pixels: pixels.astype(np.uint16) * 4),
         ("clipping", lambda pixels: (pixels * 8.0).clip(0, 255).astype(np.uint8)),
-        ("unrelated", lambda pixels: pixels[::-1, ::-1]),
+        ("shift", lambda pixels: cv2.warpAffine(pixels, cv2.getRotationMatrix2D((112, 80), 1, 1), (224, 160))),
+        ("moved", lambda pixels: cv2.circle(pixels.copy(), (100, 80), 25, (10, 10, 10), -1)),
+        ("unrelated", lambda pixels: np.random.default_rng(0).permutation(pixels, axis=1)),
     ],
 )
 def test_a_planted_fault_is_found_by_name(data, kind, fault):

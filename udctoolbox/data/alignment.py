@@ -10,6 +10,7 @@ from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.corrections import Correction, Measurement, measure, settle
 from udctoolbox.data.lazy import LazyImage
 from udctoolbox.data.pairs import Pair, fingerprint, scene_fingerprint
+from udctoolbox.data.screening import align, screen  # noqa: F401
 from udctoolbox.io.colour import SPACES
 from udctoolbox.io.encodings import Encoding, get_encoding
 from udctoolbox.io.frame import Frame, Header
@@ -21,7 +22,7 @@ class Aligned:
     """A set of pairs after alignment."""
 
     pairs: list[Pair]
-    """Those that can be used, in order. A clean half is warped when it is read; a pair that needs nothing is as it was."""
+    """The usable ones, in order. A clean half is warped when it is read; a pair that needs nothing is as it was."""
     rejected: dict[str, str]
     """Why each of the others cannot."""
     changed: dict[str, str]

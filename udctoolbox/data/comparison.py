@@ -72,10 +72,10 @@ def _as_seen(clean: np.ndarray, degraded: np.ndarray, usable: np.ndarray) -> np.
 
 
 def _objects(sure: np.ndarray, likely: np.ndarray) -> np.ndarray:
-    """The regions of ``likely`` that hold enough of ``sure``, with their holes filled: a plain object shows only edges."""
+    """The regions of ``likely`` that hold enough of ``sure``, filled in, since a plain object shows only its edges."""
     region = np.zeros(sure.shape, np.uint8)
     if sure.any():
-        _, labels = cv2.connectedComponents(grown(likely | sure, _WINDOW_PX).view(np.uint8))
+        labels = cv2.connectedComponents(grown(likely | sure, _WINDOW_PX).view(np.uint8))[1].astype(int)
         kept = np.bincount(labels[sure], minlength=labels.max() + 1) > 6 * _WINDOW_PX**2
         for outline in cv2.findContours(kept[labels].view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]:
             hull = cv2.convexHull(outline)
@@ -125,9 +125,6 @@ def exposures(tiles: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     total = trust.sum(1) + 1e-30
     mean = (own * trust).sum(1) / total
     return mean, np.sqrt(total**-0.5 + ((own - mean[:, None]) ** 2 * trust).sum(1) / total)
-
-
-
 
 
 def _median(values: np.ndarray, weights: np.ndarray, axis: int) -> np.ndarray:

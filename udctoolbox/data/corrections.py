@@ -1,7 +1,7 @@
 """From measurements of single pairs to what must be done to each clean half, given the rest of its set."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -111,7 +111,9 @@ def _exposed(values: np.ndarray, gain: np.ndarray, encoding: Encoding) -> np.nda
     return np.asarray(np.minimum(result + clipped * (values - result).clip(min=0), encoding.ceiling))
 
 
-def measure(degraded: np.ndarray, clean: np.ndarray, encoding: Encoding, valid: np.ndarray | None = None) -> Measurement | str:
+def measure(
+    degraded: np.ndarray, clean: np.ndarray, encoding: Encoding, valid: np.ndarray | None = None
+) -> Measurement | str:
     """Measure decoded pixels (H, W, C), which may differ in size and type, or say why that cannot be done.
 
     ``valid`` is a mask that the pair has already.

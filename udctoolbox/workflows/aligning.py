@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from udctoolbox.core.console import progress_bar
 from udctoolbox.core.files import PathLike, atomic_path, made_by, make_folder, write_text
 from udctoolbox.core.threads import read_ahead
@@ -16,6 +18,7 @@ from udctoolbox.data.pairs import Pair, listing, without
 from udctoolbox.errors import InputError
 from udctoolbox.io import formats
 from udctoolbox.io.colour import check_space
+from udctoolbox.io.encodings import Encoding
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import scan_folder
 
@@ -69,7 +72,9 @@ def write_aligned(aligned: Aligned, folder: PathLike, prefix: str = "") -> Path:
         "encoding": next(iter(pairs.values())).encoding,
         "origins": {name: pair.origin for name, pair in pairs.items() if pair.origin},
         "changed": {name: aligned.changed[prefix + name] for name in pairs if prefix + name in aligned.changed},
-        "rejected": {name.removeprefix(prefix): why for name, why in aligned.rejected.items() if name.startswith(prefix)},
+        "rejected": {
+            name.removeprefix(prefix): why for name, why in aligned.rejected.items() if name.startswith(prefix)
+        },
     }
     write_text(folder / ALIGNMENT_RECORD, json.dumps(record, indent=1), by="align")
 
@@ -97,7 +102,7 @@ def _own_files(folder: Path) -> list[Path]:
     files += folder.glob(ALIGNMENT_RECORD)
     if foreign := [path for path in files if not made_by(path, "align")]:
         raise InputError(
-            f"{foreign[0]} exists, and `udctool align` did not write it, or it has changed since. Choose another folder."
+            f"{foreign[0]} exists, and `udctool align` did not write it, or it has changed. Choose another folder."
         )
     return files
 
@@ -113,4 +118,6 @@ def _write(image: LazyImage, stem: Path) -> None:
     pixels = image.decode()
     suffix = ".png" if pixels.dtype.kind == "u" and pixels.shape[2] in (1, 3) else ".npy"
     with atomic_path(f"{stem}{suffix}", by="align") as partial:
-        partial.write_bytes(formats.encode(Frame(pixels), suffix))
+        partial.write_bytes(
+            formats.encode(Frame(pixels, encoding=Encoding(bits=16 if pixels.dtype == np.uint16 else None)), suffix)
+        )
