@@ -7,12 +7,16 @@ from PIL import Image
 
 import udctoolbox
 from udctoolbox import InputError
-from udctoolbox.camera.panels import display_psf
+from udctoolbox.camera.panels import panel_psf
 from udctoolbox.camera.psf import energy_radius
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import to_pixels, write_frame
 
 LENS = dict(aperture_mm=2.0, focal_length_mm=8.0)
+
+
+def display_psf(mask, **optics):
+    return panel_psf(mask, **optics).array()
 
 
 def test_an_open_pupil_gives_the_airy_radius():
@@ -45,12 +49,12 @@ def test_a_mask_image_gives_what_the_layout_does(udctool):
 
 
 def test_faint_side_lobes_show_in_the_preview():
-    from udctoolbox.workflows.psf import log_view
+    from udctoolbox.workflows.psf_picture import log_view
 
     psf = torch.zeros(3, 21, 21)
     psf[:, 10, 10], psf[:, 10, 18] = 1, 1e-5
     assert log_view(psf)[0, 10, 18] > 0.15 and log_view(psf)[0, 0, 0] < 1e-6
-    assert (energy_radius(psf, 0.9), energy_radius(psf, 0.999999)) == (0, 8)
+    assert (energy_radius(psf, 0.9), energy_radius(psf, 1.000005), energy_radius(psf, 2)) == (0, 8, None)
 
 
 @pytest.mark.parametrize(("exposures", "white"), [(None, 1), ((1, 8, 64, 512), 1), (None, 0.25)])

@@ -60,13 +60,13 @@ def test_bad_photos_and_empty_folders(udctool, pairs):
 
 def test_the_synth_recipe_pads_convolves_and_clips(udctool):
     rng = np.random.default_rng(0)
-    scene, psf = rng.random((40, 40, 3), np.float32), rng.random((9, 9, 3)) ** 8
+    scene, psf = rng.random((40, 40, 3), np.float32), rng.random((9, 9, 3)) ** 8 / (8, 9, 12)
     scene[10:30, 10:30] = 900
     Path("hdr").mkdir()
     np.save("hdr/a.npy", scene)
     np.save("psf.npy", psf)
     assert udctool("synthesize", "synth", "hdr", "-o", "out", "--set", "generator.stages.blur.psf=psf.npy").code == 0
-    expected = fftconvolve(scene, psf / psf.sum((0, 1)), "same", axes=(0, 1)).clip(0, 500)
+    expected = fftconvolve(scene, psf, "same", axes=(0, 1)).clip(0, 500)
     assert np.allclose(np.load("out/LQ/00000_a.npy"), expected, atol=2e-3) and expected.max() == 500
 
 

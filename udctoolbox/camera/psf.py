@@ -1,93 +1,117 @@
-"""Point spread functions from files, from optics and from bracketed shots."""
+"""A point spread function with all of its light, and the figures that describe it."""
 
-from collections.abc import Mapping, Sequence
-from itertools import pairwise
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.camera.panels import display_psf
-from udctoolbox.errors import InputError
-from udctoolbox.registry import check_arguments
-
-MAX_VALUES = 400_000_000
-_SATURATED, _RELIABLE = 0.95, 0.03
-
-
-def make_psf(psf: Any) -> Tensor:
-    """A checked grid (rows, columns, C, H, W) of PSFs that sum to 1, from anything that ``PSFBlur`` takes."""
-    if isinstance(psf, Mapping):
-        if psf.keys() == {"shape"}:  # from a model file, whose weights will fill it
-            return torch.empty(psf["shape"])
-        check_arguments(display_psf, psf, "psf")
-        psf = display_psf(**psf)
-    name = psf if isinstance(psf, str | Path) else "The PSF"
-    try:
-        array = np.lib.format.open_memmap(psf, "r") if isinstance(psf, str | Path) else np.asarray(psf)
-    except OSError as error:
-        raise InputError(f"Cannot read the PSF {name}: {error.strerror}.") from error
-    except (ValueError, EOFError) as error:
-        raise InputError(f"{name} is cut short, or not a .npy array of numbers.") from error
-    laid_out = array.ndim == 2 or (array.ndim in (3, 5) and array.shape[-1] <= 4)
-    if not (laid_out and 0 < array.size <= MAX_VALUES and array.dtype.kind in "fiub"):
-        raise InputError(
-            f"{name} holds {array.dtype} of shape {array.shape}. A PSF is (H, W), (H, W, C) or "
-            f"(rows, columns, H, W, C) real numbers, with at most 4 channels and {MAX_VALUES:,} values."
-        )
-    psf = torch.from_numpy(np.atleast_3d(np.array(array, np.float64))).movedim(-1, -3)
-    if not psf.isfinite().all():
-        raise InputError(f"{name} holds NaN or infinite values.")
-    energy, negative = psf.sum((-2, -1), keepdim=True), -psf.clamp(max=0).sum((-2, -1), keepdim=True)
-    if (negative > 0.05 * energy).any() and negative.any():  # a little is noise, left by subtracting a dark frame
-        raise InputError(f"{name} has negative energy. Check its sign, and the black level that was subtracted.")
-    if not energy.all():
-        raise InputError(f"{name} has a channel without any energy.")
-    return (psf / energy).float().reshape(*(psf.shape[:-3] or (1, 1)), *psf.shape[-3:]).contiguous()
+SCENE_CONTRAST = 3e-4
+"""The mean square difference between neighbouring pixels of a linear photo, as in the UDC 2020 scenes."""
+READ_VARIANCE, SHOT_GAIN = 5e-6, 2e-4
+"""The default sensor, in units of white. It lies between the two cameras of UDC 2020."""
+_MEAN_LEVEL = 0.18  # of a well exposed scene
+_FREQUENCIES = 512
 
 
-def fuse_brackets(shots: Sequence[Tensor], exposures: Sequence[float] | None = None, size: int = 257) -> np.ndarray:
-    """One PSF (size, size, C) from linear shots (C, H, W) of a point source, centred on its peak.
+@dataclass(frozen=True)
+class PSF:
+    """Where the light of a point goes, in shares of what the lens would collect without the display.
 
-    A pixel's radiance is the sum of its values over the sum of the exposures, in the shots where it is not saturated.
-    Without ``exposures``, their ratios come from the pixels that two shots both expose well.
+    Near the centre it is known pixel by pixel. A display's diffraction orders go on far beyond any such window, so
+    they are kept as points on a grid of their own. The light beyond even those counts as an even veil.
     """
-    if len({shot.shape for shot in shots}) != 1:
-        raise InputError("The shots differ in size.")
-    if exposures is not None and (len(exposures) != len(shots) or not min(exposures) > 0):
-        raise InputError(f"Give a positive exposure for each of the {len(shots)} shots, in the order of their names.")
-    stack = torch.stack(list(shots))
-    if (stack == stack.max()).sum() > 4 and stack.max() > 0:  # a flat top marks the white level, as of 12-bit data
-        stack = stack / stack.max()
-    usable = stack < _SATURATED
-    if not usable.any(0).all():
-        raise InputError("The source is saturated in every shot. Add a shorter exposure.")
-    border = torch.cat([stack[..., (0, -1), :].flatten(2), stack[..., (0, -1)].flatten(2)], 2)
-    black = border.median(2).values.amin(0)  # of the shortest shot, whose border has the least of the PSF's tail
-    light = stack - black[:, None, None]
-    times = torch.tensor(exposures) if exposures is not None else _estimate_exposures(light, usable)
-    radiance = (light * usable).sum(0) / (times.view(-1, 1, 1, 1) * usable).sum(0)
-    row, column = divmod(int(radiance.sum(0).argmax()), radiance.shape[2])
-    window = F.pad(radiance, (size // 2, size, size // 2, size))[:, row : row + size, column : column + size]
-    return make_psf(window.permute(1, 2, 0))[0, 0].permute(1, 2, 0).numpy()
+
+    window: Tensor
+    """(rows, columns, C, H, W): kernels for a grid of places in the frame, with the centre at ``size // 2``."""
+    transmission: Tensor
+    """(C,): all the light."""
+    far: Tensor | None = None
+    """(C, odd, odd): the light of the orders outside the window."""
+    spacing: Tensor | None = None
+    """(C, 2): the pixels from one of those to the next, down and across."""
+
+    @property
+    def within(self) -> Tensor:
+        """The share (C,) of the light that lies in the window."""
+        return self.window.sum((3, 4)).mean((0, 1)) / self.transmission
+
+    @property
+    def measured(self) -> bool:
+        """Whether only the window's shape is known, so that it stands for all the light."""
+        return self.far is None and bool(((self.within - 1).abs() + (self.transmission - 1).abs() < 1e-5).all())
+
+    def array(self) -> np.ndarray:
+        """The window as users store it: (H, W, C) or (rows, columns, H, W, C), with each kernel summing to 1."""
+        kernels = (self.window / self.window.sum((3, 4), keepdim=True)).movedim(2, -1)
+        return (kernels[0, 0] if kernels.shape[:2] == (1, 1) else kernels).contiguous().numpy()
+
+    def scaled(self, gain: Tensor | float) -> "PSF":
+        """The same PSF with ``gain`` times the light, in all channels or in each."""
+        gain = torch.as_tensor(gain).view(-1, 1, 1)
+        far = None if self.far is None else self.far * gain
+        spacing = None if self.spacing is None else self.spacing.expand(max(len(gain), len(self.spacing)), 2)
+        return PSF(self.window * gain, self.transmission * gain.flatten(), far, spacing)
+
+    def without_window(self, radius: int | None = None) -> "PSF":
+        """What is left without the window, or without the pixels up to ``radius`` from its centre."""
+        y, x = (_offsets(side).abs() for side in self.window.shape[3:])
+        return replace(self, window=self.window * (torch.maximum(y[:, None], x) > (radius or torch.inf)))
+
+    def kernel(self, size: tuple[int, int], step: int = 1, *, wrap: bool = False) -> Tensor:
+        """The mean kernel (C, H, W) on samples ``step`` pixels apart, with its centre at ``size // 2``.
+
+        Each point shares its light linearly among the nearest samples. Light that lands outside is left out, or with
+        ``wrap`` comes in at the other side, as a discrete Fourier transform needs it.
+        """
+
+        def project(points: Tensor, spacing: Tensor) -> Tensor:
+            down, across = (
+                linear_shares(_offsets(count) * apart / step, side, wrap=wrap)
+                for count, apart, side in zip(points.shape, spacing, size, strict=True)
+            )
+            return down @ points @ across.T
+
+        kernel = torch.stack([project(channel, torch.ones(2)) for channel in self.window.mean((0, 1))])
+        if self.far is not None and self.spacing is not None:
+            kernel += torch.stack(list(map(project, self.far, self.spacing)))
+        return kernel
+
+    def mtf(self) -> Tensor:
+        """The modulation transfer (C, n, n / 2 + 1) of the sampled image, laid out as by ``rfft2``."""
+        spectrum = torch.fft.rfft2(self.kernel((_FREQUENCIES, _FREQUENCIES), wrap=True)).abs()
+        spectrum[:, 0, 0] = self.transmission
+        return spectrum / self.transmission[:, None, None]
+
+    def restorable_psnr(self, read_variance: float = READ_VARIANCE, shot_gain: float = SHOT_GAIN) -> float:
+        """The PSNR that a Wiener filter is expected to reach at the exposure that suits the lens without a display.
+
+        Its error at each frequency is ``1 / (1 / S + |H|^2 / N)``. ``H`` includes the transmission, ``N`` is the noise
+        of an 8-bit frame of a mid-grey scene, and the scene's spectrum ``S`` falls as the inverse square of frequency.
+        """
+        radians = 2 * torch.pi * torch.fft.fftfreq(_FREQUENCIES)
+        roughness = 4 - 2 * radians.cos()[:, None] - 2 * radians[: _FREQUENCIES // 2 + 1].cos()
+        light = self.transmission[:, None, None]
+        noise = read_variance + shot_gain * _MEAN_LEVEL * light + 1 / (12 * 255**2)
+        error = 1 / (roughness / (2 * SCENE_CONTRAST) + (light * self.mtf()).square() / noise)
+        return -10 * error.mean().log10().item()
 
 
-def _estimate_exposures(light: Tensor, usable: Tensor) -> Tensor:
-    times = torch.ones(len(light))
-    for short, long in pairwise(light.sum((1, 2, 3)).argsort().tolist()):
-        both = usable[short] & usable[long] & (light[short] > _RELIABLE)
-        if both.sum() < 3:
-            raise InputError("The shots overlap too little to tell their exposures. Give them with --exposures.")
-        times[long] = times[short] * light[long][both].sum() / light[short][both].sum()
-    return times
+def _offsets(count: int) -> Tensor:
+    return torch.arange(count) - count // 2
 
 
-def energy_radius(psf: Tensor, share: float) -> float:
-    """The radius in pixels around the centre of a PSF (C, H, W) that holds this share of its light."""
-    y, x = (torch.arange(side).float() - side // 2 for side in psf.shape[1:])
+def linear_shares(positions: Tensor, count: int, *, wrap: bool = False) -> Tensor:
+    """The weights (count, positions) with which points are shared among ``count`` samples centred on ``count // 2``."""
+    distance = positions - _offsets(count)[:, None]
+    if wrap:
+        distance = (distance + count / 2) % count - count / 2
+    return (1 - distance.abs()).clamp(min=0)
+
+
+def energy_radius(psf: Tensor, light: float) -> float | None:
+    """The radius in pixels around the centre of a kernel (C, H, W) that holds this much light, if any does."""
+    y, x = (_offsets(side).float() for side in psf.shape[1:])
     radii, order = torch.hypot(y[:, None], x).flatten().sort()
-    enclosed = psf.mean(0).flatten()[order].double().cumsum(0)
-    return radii[(enclosed >= share * enclosed[-1]).int().argmax()].item()
+    enough = psf.mean(0).flatten()[order].double().cumsum(0) >= light
+    return radii[enough.int().argmax()].item() if enough.any() else None

@@ -1,5 +1,6 @@
 """Convolution with a point spread function of any size, by FFT."""
 
+from collections.abc import Mapping
 from itertools import product
 from typing import Any, Literal
 
@@ -8,36 +9,73 @@ import torch.nn.functional as F
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from udctoolbox.camera.psf import make_psf
+from udctoolbox.camera.psf import PSF
+from udctoolbox.camera.psf_files import make_psf
 from udctoolbox.degradations.base import Degradation
 from udctoolbox.errors import InputError
-from udctoolbox.layers.grids import window
+from udctoolbox.layers.grids import enlarge, shrink, size_of, window
 from udctoolbox.registry import DEGRADATIONS
+
+_FAR_STEP, _FAR_SIDE = 4, 513  # far light is computed on means of 4x4 pixels, out to 1024 pixels
 
 
 @DEGRADATIONS.register_module()
 class PSFBlur(Degradation):
     """Blur by a PSF, or by a grid of PSFs that are blended across the frame.
 
-    ``psf`` is a .npy file, an array, or the arguments of ``display_psf``. Arrays are (H, W), (H, W, C) or
-    (rows, columns, H, W, C), with the centre at ``size // 2``; each channel is scaled to sum to 1. ``border`` says what
-    lies outside the frame. ``margin_px`` limits how much of that is used, and light then wraps around.
+    Args:
+        psf: A .npy file, an array, or the arguments of ``panel_psf``. Arrays are (H, W), (H, W, C) or
+            (rows, columns, H, W, C), with the centre at ``size // 2``, and each channel is scaled to sum to 1.
+            A panel's PSF, or its file, also brings its transmission and the light beyond its window.
+        as_stored: Use a file's or an array's values as they are.
+        border: What lies outside the frame.
+        margin_px: Limits how much of that is used. Light then wraps around.
     """
 
     psf: Tensor
+    veil: Tensor
+    """(C,): the light that is too far even for ``far``, which is spread evenly over the frame."""
 
     example = dict(psf=dict(mask="stripes", size=17))
 
     def __init__(
-        self, *, psf: Any, border: Literal["mirror", "zeros"] = "mirror", margin_px: int | None = None
+        self,
+        *,
+        psf: Any,
+        as_stored: bool = False,
+        border: Literal["mirror", "zeros"] = "mirror",
+        margin_px: int | None = None,
     ) -> None:
         super().__init__()
-        self.register_buffer("psf", make_psf(psf))
-        self.arguments["psf"] = {"shape": list(self.psf.shape)}  # a model file holds the values, not the file's name
+        if isinstance(psf, Mapping) and "shape" in psf:  # from a model file, whose weights will fill the buffers
+            kernels, far = torch.empty(psf["shape"]), psf.get("far")
+            veil = torch.empty(kernels.shape[2])
+        else:
+            psf = make_psf(psf, as_stored=as_stored)
+            kernels, far = psf.window, None
+            if psf.far is not None:
+                coarse = psf.without_window().kernel((_FAR_SIDE, _FAR_SIDE), _FAR_STEP)
+                far = PSF(coarse[None, None], coarse.sum((1, 2)))
+                veil = (psf.transmission * (1 - psf.within) - far.transmission).clamp(min=0)
+        self.register_buffer("psf", kernels)
+        self.arguments["psf"] = {"shape": list(kernels.shape)}  # a model file holds the values, not the file's name
+        self.far = None if far is None else PSFBlur(psf=far, border=border)
+        if self.far is not None:
+            self.register_buffer("veil", veil)
+            self.arguments["psf"]["far"] = self.far.arguments["psf"]
         self.border, self.margin_px = border, margin_px
         self._cached: tuple[Any, Tensor] | None = None
 
     def forward(self, image: Tensor) -> Tensor:
+        blurred = self._convolve(image)
+        if self.far is None:
+            return blurred
+        haze = self.far(shrink(image, _FAR_STEP))
+        if self.border == "mirror":
+            haze = haze + self.veil[:, None, None] * image.mean((2, 3), keepdim=True)
+        return blurred + enlarge(haze, _FAR_STEP, size_of(image))
+
+    def _convolve(self, image: Tensor) -> Tensor:
         (rows, columns, channels, *reach), (height, width) = self.psf.shape, image.shape[-2:]
         if channels not in (1, image.shape[1]):
             raise InputError(f"The PSF has {channels} channels, but the image has {image.shape[1]}.")
