@@ -223,13 +223,18 @@ def _fuse(folder: Path, input_space: str | None = None, **settings: Any) -> PSF:
 
 
 def _check_outputs(source: PathLike, output: PathLike) -> Path:
-    output = check_output(output, ".npy")
-    if Path(source).resolve() in (output.resolve(), picture_path(output).resolve(), *output.resolve().parents):
+    path = Path(output).resolve()
+    if _kind(source) in ("a mask image", "a PSF file", "shots of a point source") and Path(source).resolve() in (
+        path,
+        *path.parents,
+    ):
         raise InputError(f"The output would overwrite {source}, or lie among its shots. Choose another name.")
+    output = check_output(output, ".npy", by="psf")
+    check_output(picture_path(output), ".png", by="psf")
     return output
 
 
 def _save(spread: PSF, output: Path) -> None:
-    with atomic_path(output) as partial, partial.open("wb") as file:
+    with atomic_path(output, by="psf") as partial, partial.open("wb") as file:
         write_psf(file, spread)
     draw(spread, picture_path(output))

@@ -45,5 +45,5 @@ def draw(psf: PSF, path: Path) -> None:
         for line, colour in zip(lines, colours, strict=True):
             plot.plot(frequencies, line[: len(frequencies)], color=colour, linewidth=1)
         plot.set(title=f"{direction} MTF", xlabel="cycles per pixel", xlim=(0, 0.5), ylim=(0, 1.02))
-    with atomic_path(path) as partial:
+    with atomic_path(path, by="psf") as partial:
         figure.savefig(partial, dpi=110)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,12 +55,16 @@ def synthesize(
         raise InputError("--set changes generator configs, not finished models.")
     if (count is not None and count < 1) or bits not in (8, 16):
         raise InputError("--count must be at least 1, and --bits 8 or 16.")
+    if input_space is not None and clean_dir is None:
+        raise InputError("--input-space describes photos, and has no effect on procedural scenes. Leave it out.")
     model = placed(load_as(Generator, generator), device)
     # The seed differs from training's, which would otherwise simulate the very pairs that it may be validated on.
     stream = derive_seed(seed, "synthesize")
     simulation = Simulation(model, clean_dir, seed=stream, size=size, photo_space=input_space or "srgb", skip=output)
     photos = simulation.photos
     suffix, dtype = (".npy", "float32") if model.info.input_range[1] > 1 else (".png", f"uint{bits}")
+    if suffix == ".npy" and bits != 8:
+        raise InputError("--bits has no effect on an HDR generator, which writes floats. Leave it out.")
     folder = _claim(Path(output), simulation, dtype)
     if photos and input_space is None:
         note("Taking the photos to be sRGB; --input-space overrides that.")
@@ -86,7 +91,8 @@ def synthesize(
 
     def write(pair: tuple[int, Tensor, Tensor]) -> None:
         for path, image in zip(paths[pair[0]], pair[1:], strict=True):
-            write_frame(path, Frame(to_pixels(image, dtype)))
+            if not path.exists():
+                write_frame(path, Frame(to_pixels(image, dtype)))
 
     with progress_bar() as bar:
         list(read_ahead(write, pairs()))
@@ -108,11 +114,10 @@ def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
         "input space": simulation.photo_space,
     }
     text = json.dumps(record, indent=1)
+    stored = _read_record(folder / _RECORD)
     if any(any((folder / half).glob("[!.]*")) for half in _HALVES):
-        try:
-            stored = json.loads((folder / _RECORD).read_text("utf-8-sig"))
-        except (FileNotFoundError, ValueError) as error:
-            raise InputError(f"{folder} already holds pairs from elsewhere. Choose another folder.") from error
+        if stored is None:
+            raise InputError(f"{folder} already holds pairs from elsewhere. Choose another folder.")
         changed = [key for key, value in json.loads(text).items() if stored.get(key) != value and key != "format"]
         # An earlier release described the same generator in other terms, so its pairs have to tell.
         same = changed == ["generator"] and stored.get("format") == 1 and _reproduces(simulation, folder, dtype)
@@ -120,6 +125,17 @@ def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
             raise InputError(f"The pairs in {folder} differ in their {' and '.join(changed)}. Choose another folder.")
     write_text(make_folder(folder) / _RECORD, text)
     return folder
+
+
+def _read_record(path: Path) -> dict[str, Any] | None:
+    """What an earlier run recorded, if there was one. Any other file of this name is the user's."""
+    if not path.exists():
+        return None
+    with suppress(ValueError, IsADirectoryError):
+        stored = json.loads(path.read_text("utf-8-sig"))
+        if isinstance(stored, dict) and stored.keys() >= {"format", "generator", "seed", "depth", "photos"}:
+            return stored
+    raise InputError(f"{path} exists, and `udctool synthesize` did not write it. Choose another folder.")
 
 
 def _reproduces(simulation: Simulation, folder: Path, dtype: str) -> bool:
