@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from udctoolbox.workflows.aligning import align as align
     from udctoolbox.workflows.calibration import calibrate as calibrate
     from udctoolbox.workflows.checking import check as check
+    from udctoolbox.workflows.psf import compare_panels as compare_panels
+    from udctoolbox.workflows.psf import make_camera as make_camera
     from udctoolbox.workflows.psf import psf as psf
     from udctoolbox.workflows.synthesis import synthesize as synthesize
     from udctoolbox.zoo.loading import load as load
@@ -37,6 +39,8 @@ _HOMES = {
     "calibrate": "workflows.calibration",
     "measure": "inference.cost",
     "psf": "workflows.psf",
+    "compare_panels": "workflows.psf",
+    "make_camera": "workflows.psf",
     "synthesize": "workflows.synthesis",
     "evaluate": "evaluation.scoring",
     "leaderboard": "evaluation.leaderboard.ranking",

@@ -89,9 +89,17 @@ def _optics(psf: PSF, size: tuple[int, int], space: str) -> FittedOptics:
         offset=offset,
         space=space,
     )
-    optics.core = _core(psf.window, radius, degree)
-    _fit_haze(optics, psf)
-    # The medians of what calibration finds on the two displays of UDC 2020.
+    # A core that is cut off abruptly has zeros in its spectrum that the PSF has not, and its inverse rings. So the haze
+    # takes over gradually, by a Bartlett window, and the core keeps all the detail that the haze's cells cannot show.
+    y, x = ((1 - (torch.arange(n) - n // 2).abs() / radius).clamp(min=0) for n in size_of(psf.window))
+    tapered = psf.window * y[:, None] * x
+    light = tapered.sum((3, 4)).mean((0, 1))
+    _fit_haze(optics, replace(psf, window=psf.window - tapered, transmission=psf.transmission - light))
+    core = _core(psf.window, radius, degree)
+    core[0] -= _haze_on_pixels(optics)
+    core[0] += (light - core[0].sum((1, 2)))[:, None, None] / (2 * radius + 1) ** 2
+    optics.core = core
+    # About what calibration finds on the two displays of UDC 2020.
     optics.shift_jitter = torch.tensor([[0.05, 0.05], [0.075, 0.075]])
     optics.blur_jitter = torch.tensor([[0.1, 0.1], [0.3, 0.3]])
     optics.haze_jitter = torch.tensor(0.03)
@@ -123,13 +131,13 @@ def _core(window: Tensor, radius: int, degree: int) -> Tensor:
 
 
 def _fit_haze(optics: FittedOptics, psf: PSF) -> None:
-    """Fit the haze's table to the light outside the core, and give ``orders`` what the table cannot hold."""
+    """Fit the haze's table to a PSF's light, and give ``orders`` what the table cannot hold."""
     haze, reach = Haze(optics, optics.cell), optics.orders.shape[-1] // 2
-    target = psf.without_window(optics.radius).kernel(haze.period, optics.cell)
+    target = psf.kernel(haze.period, optics.cell)
     target = torch.fft.ifftshift(target, (1, 2)).clamp(min=0)
     # Light that the frame and its margin cannot carry is replaced by light from the rest of the scene: an even veil.
     weight = _overlap(haze)
-    lost = psf.transmission - optics.core[0].sum((1, 2)) - (target * weight).sum((1, 2))
+    lost = psf.transmission - (target * weight).sum((1, 2))
     target = target + (lost.clamp(min=0) / weight.sum())[:, None, None]
 
     _, radii, angles = optics.haze_pattern.shape
@@ -154,6 +162,14 @@ def _fit_haze(optics: FittedOptics, psf: PSF) -> None:
     beyond = smooth.sum((1, 2)) - unwrap(smooth, reach).sum((1, 2))
     smooth = set_table(density * (wanted_beyond / beyond.clamp(min=_NO_LIGHT)).clamp(0, 4)[:, None, None])
     optics.orders = near - unwrap(smooth, reach)
+
+
+def _haze_on_pixels(optics: FittedOptics) -> Tensor:
+    """The kernel that the haze amounts to within the core's square, averaged over the positions in a cell."""
+    cell, reach = optics.cell, optics.radius // optics.cell + 2
+    pixels, within = torch.arange(-optics.radius, optics.radius + 1), torch.arange(cell) - (cell - 1) / 2
+    shares = torch.stack([linear_shares((pixels + place) / cell, 2 * reach + 1) for place in within]).mean(0) / cell
+    return shares.T @ unwrap(Haze(optics, cell).kernel, reach) @ shares
 
 
 def _overlap(haze: Haze) -> Tensor:

@@ -1,13 +1,14 @@
 """A point spread function with all of its light, and the figures that describe it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-SCENE_CONTRAST = 3e-4
-"""The mean square difference between neighbouring pixels of a linear photo, as in the UDC 2020 scenes."""
+SCENE_CONTRAST = 1e-3
+"""The mean square difference between neighbouring pixels of a linear photo. It is 3e-4 in the UDC 2020 scenes, and
+2.5e-3 in sharp photos that have been scaled down."""
 READ_VARIANCE, SHOT_GAIN = 5e-6, 2e-4
 """The default sensor, in units of white. It lies between the two cameras of UDC 2020."""
 _MEAN_LEVEL = 0.18  # of a well exposed scene
@@ -52,11 +53,6 @@ class PSF:
         far = None if self.far is None else self.far * gain
         spacing = None if self.spacing is None else self.spacing.expand(max(len(gain), len(self.spacing)), 2)
         return PSF(self.window * gain, self.transmission * gain.flatten(), far, spacing)
-
-    def without_window(self, radius: int | None = None) -> "PSF":
-        """What is left without the window, or without the pixels up to ``radius`` from its centre."""
-        y, x = (_offsets(side).abs() for side in self.window.shape[3:])
-        return replace(self, window=self.window * (torch.maximum(y[:, None], x) > (radius or torch.inf)))
 
     def kernel(self, size: tuple[int, int], step: int = 1, *, wrap: bool = False) -> Tensor:
         """The mean kernel (C, H, W) on samples ``step`` pixels apart, with its centre at ``size // 2``.

@@ -1,6 +1,7 @@
 """Convolution with a point spread function of any size, by FFT."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any, Literal
 
@@ -54,7 +55,7 @@ class PSFBlur(Degradation):
             psf = make_psf(psf, as_stored=as_stored)
             kernels, far = psf.window, None
             if psf.far is not None:
-                coarse = psf.without_window().kernel((_FAR_SIDE, _FAR_SIDE), _FAR_STEP)
+                coarse = replace(psf, window=0 * kernels).kernel((_FAR_SIDE, _FAR_SIDE), _FAR_STEP)
                 far = PSF(coarse[None, None], coarse.sum((1, 2)))
                 veil = (psf.transmission * (1 - psf.within) - far.transmission).clamp(min=0)
         self.register_buffer("psf", kernels)
