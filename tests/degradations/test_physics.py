@@ -10,6 +10,7 @@ from udctoolbox.degradations.blur import PSFBlur
 from udctoolbox.degradations.learned import LearnedNoise
 from udctoolbox.degradations.light import ExpandHighlights, Shading
 from udctoolbox.degradations.sensor import BayerMosaic, Demosaic, Quantise, ShotReadNoise
+from udctoolbox.testing import check
 
 sides = st.integers(1, 24)
 
@@ -100,3 +101,8 @@ def test_each_learned_noise_is_random_and_gets_gradients(branch):
     assert (first - second).std() > 1e-3
     (first - image).square().mean().backward()
     assert all(parameter.grad.any() for parameter in noise.parameters())
+
+
+def test_a_panels_far_light_survives_a_model_file():
+    blur = dict(type="PSFBlur", psf=dict(mask="pentile", size=17, aperture_mm=1))
+    check("generator", "Cascade", stages=dict(blur=blur))

@@ -13,6 +13,7 @@ from udctoolbox.generators.cascade import Cascade
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.images import read_image
 from udctoolbox.training.batches import SimulatedFrames
+from udctoolbox.zoo.loading import generator_from_config
 
 SMALL = ("--size", 24, 32)
 
@@ -109,3 +110,32 @@ def test_a_folder_of_the_first_release_continues_with_the_same_generator_only(ud
     code, _, error = udctool("synthesize", "sgm_toled", "-o", "out", "--count", 2, *noisier, *SMALL)
     assert code == 2 and "differ in their generator" in error
     assert udctool("synthesize", "sgm_toled", "-o", "out", "--count", 2, *SMALL).code == 0 and len(contents("out")) == 4
+
+
+def test_a_wider_slit_gives_a_brighter_picture():
+    def brightness(**overrides):
+        generator = generator_from_config(
+            "sgm_toled", {f"generator.stages.blur.psf.{k}": v for k, v in overrides.items()}
+        )
+        return generator(torch.full((1, 3, 64, 64), 0.3)).mean().item()
+
+    assert brightness() == pytest.approx(0.3, rel=0.005)
+    assert brightness(open_ratio=0.6) / brightness(open_ratio=0.1) == pytest.approx(6, rel=0.01)
+
+
+def test_files_of_the_user_are_never_replaced(udctool):
+    Path("out").mkdir()
+    Path("out/synthesis.json").write_text('["mine"]')
+    code, _, error = udctool("synthesize", "sgm_toled", "-o", "out", "--count", 1, *SMALL)
+    assert code == 2 and "synthesis.json" in error and Path("out/synthesis.json").read_text() == '["mine"]'
+    udctool("synthesize", "sgm_toled", "-o", "edited", "--count", 1, *SMALL)
+    Path("edited/HQ/00000.png").write_text("mine")
+    Path("edited/LQ/00000.png").unlink()
+    assert udctool("synthesize", "sgm_toled", "-o", "edited", "--count", 1, *SMALL).code == 0
+    assert Path("edited/HQ/00000.png").read_text() == "mine" and Path("edited/LQ/00000.png").exists()
+
+
+@pytest.mark.parametrize("arguments", [("sgm_toled", "--input-space", "linear"), ("synth", "--bits", 16)])
+def test_settings_without_an_effect_are_refused(udctool, arguments):
+    code, _, error = udctool("synthesize", *arguments, "-o", "out", *SMALL)
+    assert code == 2 and f"{arguments[1]} " in error and "no effect" in error and not Path("out").exists()

@@ -16,7 +16,7 @@ from udctoolbox.camera.psf_files import make_psf
 from udctoolbox.core.component import Space
 from udctoolbox.errors import InputError
 from udctoolbox.io.colour import convert
-from udctoolbox.io.images import MAX_PIXELS
+from udctoolbox.io.formats import MAX_PIXELS
 from udctoolbox.layers.grids import polynomials, power_of_two, size_of, unwrap
 
 MIN_SIDE = 32

@@ -80,6 +80,8 @@ class Quantise(Degradation):
 
     def __init__(self, *, bits: int = 8) -> None:
         super().__init__()
+        if not 1 <= bits <= 32:
+            raise InputError(f"Quantise takes 1 to 32 bits, not {bits}.")
         self.levels = 2**bits - 1
 
     def forward(self, image: Tensor) -> Tensor:
