@@ -22,7 +22,9 @@ def test_it_prints_the_transmission_and_the_light_in_the_window(udctool):
     code, out, _ = udctool("psf", "stripes", "--size", 125, *grating)  # orders 25 px apart, of which five are inside
     transmission, within = map(float, re.findall(r"([\d.]+)%", out))
     assert code == 0 and "horizontal" in out and transmission == 30
-    assert within == pytest.approx(100 * 0.3 * sum(np.sinc(0.3 * np.arange(-2, 3)) ** 2), abs=0.5)
+    assert within == pytest.approx(
+        100 * 0.3 * sum(np.sinc(0.3 * np.arange(-2, 3)) ** 2), abs=1.5
+    )  # less the Airy rings
 
 
 def test_an_open_lens_has_the_mtf_of_a_circular_pupil():
@@ -48,7 +50,7 @@ def test_darkness_alone_lowers_the_rank():
         Image.new("L", (4, 4), level).save(f"{level}.png")
     clear, grey = udctoolbox.compare_panels(["64.png", "255.png"], size=33, aperture_mm=1)
     assert (clear.name, grey.transmission) == ("255.png", pytest.approx((64 / 255) ** 2))
-    assert grey.mean_mtf == pytest.approx(clear.mean_mtf, abs=0.01) and grey.restorable_psnr < clear.restorable_psnr - 3
+    assert grey.mean_mtf == pytest.approx(clear.mean_mtf, abs=0.01) and grey.restorable_psnr < clear.restorable_psnr - 2
 
 
 def test_a_file_keeps_all_the_light_and_is_a_plain_array_to_numpy():

@@ -81,7 +81,7 @@ def panel_psf(
     window = _diffract(pupil, step_um, scales, size, sharpen=far_light) / passed
     within = window.sum((1, 2), keepdim=True)
     psf = PSF((window / within.clamp(min=1 if far_light else 0)).float()[None, None], torch.ones(len(scales)))
-    if far_light and period.min() < period.max():
+    if far_light:
         sides_um = torch.tensor(period.shape, dtype=torch.float64) * pitch_um / period.shape[1]
         far, spacing = _far_orders(period, torch.tensor(scales)[:, None] / sides_um, size, (1 - within).clamp(min=0))
         psf = replace(psf, far=far.float(), spacing=spacing.float())
@@ -114,7 +114,7 @@ def _far_orders(period: Tensor, spacing: Tensor, size: int, missing: Tensor) -> 
     """The shares of the light in the diffraction orders outside the window, and their spacing, as ``PSF`` has them.
 
     Order (m, n) of a mask of M x N flat elements carries ``|DFT[m mod M, n mod N] sinc(m / M) sinc(n / N)|^2``. That is
-    separable, so the orders are never listed. They are scaled to the light that is ``missing`` from the window.
+    separable, so the orders are never listed. They hold at most the light that is ``missing`` from the window.
     """
     power = torch.fft.fft2(period).abs().square()
     power = power / power.sum()
@@ -133,9 +133,8 @@ def _far_orders(period: Tensor, spacing: Tensor, size: int, missing: Tensor) -> 
     channels = []
     for apart, light in zip(spacing, missing, strict=True):
         (down, down_inside), (across, across_inside) = along(0, apart), along(1, apart)
-        inside = down_inside @ power @ across_inside.T
-        outside = (down @ power @ across.T - inside).clamp(min=0)
-        channels.append(outside * light / (1 - inside.sum()).clamp(min=1e-9).maximum(outside.sum()))
+        outside = (down @ power @ across.T - down_inside @ power @ across_inside.T).clamp(min=0)
+        channels.append(outside * (light / outside.sum().clamp(min=1e-12)).clamp(max=1))
     return torch.stack(channels), spacing * merged
 
 

@@ -37,11 +37,6 @@ class PSF:
         """The share (C,) of the light that lies in the window."""
         return self.window.sum((3, 4)).mean((0, 1)) / self.transmission
 
-    @property
-    def measured(self) -> bool:
-        """Whether only the window's shape is known, so that it stands for all the light."""
-        return self.far is None and bool(((self.within - 1).abs() + (self.transmission - 1).abs() < 1e-5).all())
-
     def array(self) -> np.ndarray:
         """The window as users store it: (H, W, C) or (rows, columns, H, W, C), with each kernel summing to 1."""
         kernels = (self.window / self.window.sum((3, 4), keepdim=True)).movedim(2, -1)

@@ -1,8 +1,8 @@
 """Reading and writing PSFs, and fusing one from bracketed shots.
 
 A PSF file is a .npy array. For a display's PSF, further arrays follow it in the same file, as repeated calls of
-``numpy.save`` write them: a marker, the number of arrays to come, the light in the window, the transmission, the far
-light and its spacing. ``numpy.load`` reads only the first.
+``numpy.save`` write them: a marker, the light in the window, the transmission, the far light and its spacing.
+``numpy.load`` reads only the first.
 """
 
 import io
@@ -71,16 +71,15 @@ def _read(path: str | Path) -> tuple[np.ndarray, list[Tensor]]:
         if _MARKER.tobytes() not in file.peek(256)[:256]:
             return array, []
         np.load(file)
-        return array, [torch.from_numpy(np.load(file)) for _ in range(int(np.load(file)))]
+        return array, [torch.from_numpy(np.load(file)) for _ in range(4)]
 
 
 def write_psf(file: BinaryIO, psf: PSF) -> None:
     """Write the window, and after it whatever else is known of the light."""
     arrays = [psf.array()]
-    light = [psf.within * psf.transmission, psf.transmission, psf.far, psf.spacing]
-    if not psf.measured:
-        known = [part.numpy() for part in light if part is not None]
-        arrays += [_MARKER, np.array(len(known)), *known]
+    if psf.far is not None and psf.spacing is not None:
+        light = (psf.within * psf.transmission, psf.transmission, psf.far, psf.spacing)
+        arrays += [_MARKER, *(part.numpy() for part in light)]
     for array in arrays:
         buffer = io.BytesIO()
         np.save(buffer, array)  # straight to a file, numpy reports a full disk without its error number

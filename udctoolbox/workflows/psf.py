@@ -59,7 +59,7 @@ class Figures:
         lines = {"horizontal": mtf[0], "vertical": mtf[: mtf.shape[1], 0]}
         sampled = {key: [line[round(f * len(mtf))].item() for f in MTF_FREQUENCIES] for key, line in lines.items()}
         means = {key: line.mean().item() for key, line in lines.items()}
-        if spread.measured:
+        if spread.far is None:
             return cls(str(name), None, None, sampled, means, None)
         light = (spread.transmission.mean().item(), spread.within.mean().item())
         return cls(str(name), *light, sampled, means, spread.restorable_psnr(**sensor))
@@ -109,7 +109,7 @@ def compare_panels(
         files = [_check_outputs(name, Path(output, f"{stem}.npy")) for name, stem in zip(layouts, stems, strict=True)]
     spreads = [_compute(name, optics) for name in layouts]
     for name, spread in zip(layouts, spreads, strict=True):
-        if spread.measured:
+        if spread.far is None:
             raise InputError(f"{name} is a measured PSF, whose transmission is unknown, so it cannot be ranked.")
     for spread, file in zip(spreads, files, strict=False):
         _save(spread, file)
