@@ -21,7 +21,7 @@ _OUTPUT = "A .npy file; its picture goes beside it. For several layouts, a folde
 
 
 def _panel(text: str, default: str | bool) -> Any:
-    return typer.Option(help=text, show_default=default, rich_help_panel="Panel and lens")
+    return typer.Option(help=text, show_default=default, rich_help_panel="Panel, lens and sensor")
 
 
 Pitch = Annotated[float | None, _panel("The width on the display that the mask covers.", "168")]
@@ -31,8 +31,8 @@ Aperture = Annotated[float | None, _panel("The diameter of the lens's pupil.", "
 FocalLength = Annotated[float | None, _panel("The lens's focal length.", "10")]
 Pixel = Annotated[float | None, _panel("The sensor's pixel size.", "2")]
 Wavelengths = Annotated[str | None, _panel("One for each channel.", "610,530,470")]
-ReadVariance = Annotated[float | None, typer.Option(help="The noise's variance at black.", show_default="5e-6")]
-ShotGain = Annotated[float | None, typer.Option(help="What white adds to that variance.", show_default="2e-4")]
+ReadVariance = Annotated[float | None, _panel("The noise's variance at black, where white is 1.", "5e-6")]
+ShotGain = Annotated[float | None, _panel("What white light adds to that variance.", "2e-4")]
 
 
 def psf(
@@ -48,7 +48,7 @@ def psf(
     size: Annotated[int | None, typer.Option(help="The side of the PSF's window.", show_default="257")] = None,
     exposures: Annotated[str | None, typer.Option(help="Of the shots, as 1,8,64.", show_default="estimated")] = None,
     input_space: Annotated[
-        str | None, typer.Option(help="Of the shots: linear or srgb.", show_default="what they declare, or linear")
+        str | None, typer.Option(help="Of the shots: linear or srgb.", show_default="as they declare")
     ] = None,
     read_variance: ReadVariance = None,
     shot_gain: ShotGain = None,

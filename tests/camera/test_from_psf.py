@@ -70,7 +70,7 @@ def test_orders_beyond_the_window_land_where_the_grating_sends_them():
     for picture in (camera_from_psf(psf, (256, 512)).optics.predict(line), PSFBlur(psf=psf)(line)):
         for order in (0, 1, 2, 5):
             light = picture[0, 1, 128, 256 + 25 * order - 12 : 256 + 25 * order + 13].sum()
-            assert light == pytest.approx(0.3**2 * np.sinc(0.3 * order) ** 2, rel=0.1)
+            assert light == pytest.approx(0.3**2 * np.sinc(0.3 * order) ** 2, rel=0.1, abs=8e-4)  # with the even veil
 
 
 @pytest.mark.parametrize("space", ["linear", "srgb"])
@@ -105,3 +105,15 @@ def test_a_saved_camera_restores_frames_that_were_convolved_directly():
 def test_bad_arguments_give_their_cause(arguments, cause):
     with pytest.raises(InputError, match=cause):
         udctoolbox.make_camera(**dict(size=SIZE) | arguments)
+
+
+def test_the_command_makes_a_camera_without_pairs(udctool):
+    np.save("psf.npy", blobs(9, (3, 0, 0, 1)))
+    options = ("--psf", "psf.npy", "--transmission", "0.5,0.5,0.2", "-o", "camera.safetensors")
+    for more, cause in (((), "--size"), (("--panel", "open"), "one of"), (("--display", "toled"), "no effect")):
+        code, _, error = udctool("calibrate", *options, *more)
+        assert code == 2 and cause in error
+    code, out, _ = udctool("calibrate", *options, "--size", 48, 64, "--input-space", "srgb")
+    camera = udctoolbox.load("camera.safetensors")
+    assert code == 0 and "40.0%" in out and (camera.frame_size, camera.info.input_space) == ((48, 64), "srgb")
+    assert "no effect" in udctool("calibrate", ".", "-o", "other.safetensors", "--shot-gain", 0.1).err

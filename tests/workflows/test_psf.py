@@ -12,6 +12,7 @@ import udctoolbox
 from udctoolbox import InputError
 from udctoolbox.camera.panels import panel_psf
 from udctoolbox.camera.psf_files import make_psf, write_psf
+from udctoolbox.io.colour import linear_to_srgb
 from udctoolbox.workflows.psf import Figures
 
 SMALL = ("--size", 33, "--aperture-mm", 1)
@@ -132,3 +133,13 @@ def test_a_full_disk_names_the_file():
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.errno == errno.EFBIG and not list(Path().glob("*.npy"))
+
+
+def test_a_jpeg_shot_is_decoded_and_turned_back_to_the_sensor():
+    y, x = np.mgrid[:41, :41] - 20
+    truth = np.exp(-(y**2) / 8 - x**2 / 50)
+    Path("shots").mkdir()
+    (exif := Image.Exif())[0x0112] = 6
+    shot = linear_to_srgb(torch.from_numpy(0.8 * truth)).numpy()
+    Image.fromarray(np.uint8(255 * shot + 0.5)).save("shots/1.jpg", quality=100, exif=exif)
+    assert np.abs(udctoolbox.psf("shots", size=41)[..., 1] - truth / truth.sum()).sum() < 0.03

@@ -12,7 +12,7 @@ from udctoolbox.registry import DEGRADATIONS
 class Degradation(Component):
     """One step of image formation on a batch (N, C, H, W), which keeps its shape.
 
-    Random stages draw from torch's global generator, in eval mode too, so seeding it fixes their output.
+    Random stages call ``torch.randn`` and its kin without a generator, in eval mode too, so a seed fixes their output.
     """
 
     registry = DEGRADATIONS

@@ -18,7 +18,7 @@ from udctoolbox.core.files import PathLike, atomic_path, check_output
 from udctoolbox.core.modelfile import save
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.colour import check_space, convert
-from udctoolbox.io.images import list_images, read_image
+from udctoolbox.io.images import list_images, open_file, read_photo
 from udctoolbox.workflows.psf_picture import draw
 
 if TYPE_CHECKING:
@@ -155,7 +155,9 @@ def make_camera(
     spread = _compute(given, optics) if named else make_psf(given)
     camera = camera_from_psf(spread, size, transmission=transmission, bits=bits, space=input_space, **sensor)
     origin = f"the {'PSF' if panel is None else 'panel'} {Path(given).name}" if named else "a PSF"
-    camera.info = replace(camera.info, licence=licence, description=f"A camera made from {origin}.")
+    light = spread.transmission.mean().item() if transmission is None else np.mean(transmission)
+    description = f"A camera made from {origin}, with a transmission of {light:.1%}."
+    camera.info = replace(camera.info, licence=licence, description=description)
     if path:
         save(camera, path)
     return camera
@@ -217,9 +219,14 @@ def _compute(source: PathLike, settings: Mapping[str, Any]) -> PSF:
 def _fuse(folder: Path, input_space: str | None = None, **settings: Any) -> PSF:
     if not (files := list_images(folder)):
         raise InputError(f"{folder} holds no shots of a point source.")
+    shots, curves = [], set()
+    for file in files:
+        shot, curve = read_photo(file, input_space, "srgb" if file.suffix.lower() in (".jpg", ".jpeg") else "linear")
+        shots.append(open_file(file).geometry.to_sensor(convert(shot, curve, "linear")))  # a PSF turns with the sensor
+        curves.add(curve if isinstance(curve, str) else f"of gamma {curve:g}")
     if input_space is None:
-        note("Taking the shots to be linear; --input-space overrides that.")
-    return fuse_brackets([convert(read_image(file), input_space or "linear", "linear") for file in files], **settings)
+        note(f"Taking the shots to be {' and '.join(sorted(curves))}; --input-space overrides that.")
+    return fuse_brackets(shots, **settings)
 
 
 def _check_outputs(source: PathLike, output: PathLike) -> Path:
