@@ -49,7 +49,7 @@ def work(monkeypatch):
 
         return call
 
-    monkeypatch.setattr(Scorer, "many", counted("scored", many, lambda _, images, r, keys, m: keys and len(images)))
+    monkeypatch.setattr(Scorer, "many", counted("scored", many, lambda _, images, r, keys, *rest: keys and len(images)))
     monkeypatch.setattr(entries, "restore_image", counted("restored", restore))
     monkeypatch.setattr(ranking, "measure", counted("timed", measure))
     return counts

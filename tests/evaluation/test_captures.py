@@ -1,13 +1,18 @@
 """Scoring pairs as they come: masked, turned, tagged or grey."""
 
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
+from PIL.PngImagePlugin import PngInfo
+from skimage.color import deltaE_ciede2000, rgb2lab
 
 import udctoolbox
+from udctoolbox.evaluation.results import write_result
+from udctoolbox.io.images import read_frame
 
 
 def rewrite(folder, change=lambda image: image, **options):
@@ -19,6 +24,47 @@ def rewrite(folder, change=lambda image: image, **options):
 
 def psnrs(result):
     return [image["psnr"] for image in result["images"]]
+
+
+def write_mask(data, name, columns):
+    mask = np.zeros((32, 48), np.uint8)
+    mask[:, :columns] = 255
+    (data / "masks").mkdir(exist_ok=True)
+    (data / "alignment.json").write_text(
+        json.dumps({"origins": {name: ["0123456789abcdef", "scene"]}, "encoding": "unit"})
+    )
+    Image.fromarray(mask).save(data / f"masks/{name}.png")
+
+
+def test_a_masked_pair_scores_as_its_crop_does_and_the_result_says_so(udctool, make_pairs):
+    data, cropped = make_pairs("set", 2), make_pairs("cropped", 2)
+    rewrite(cropped, lambda image: image.crop((0, 0, 24, 32)))
+    write_result(whole := udctoolbox.evaluate(data / "LQ", data), "whole.json")
+    write_mask(data, "0", 24)
+    done = udctool("evaluate", data / "LQ", "--data", data, "--json", "masked.json")
+    first, second = json.loads(Path("masked.json").read_text())["images"]
+    assert first["input"] == pytest.approx(udctoolbox.evaluate(cropped / "LQ", cropped)["images"][0]["input"], abs=1e-5)
+    assert first["counted"] == 0.5 and second == whole["images"][1] and "1 of these 2 pairs have a mask" in done.out
+    standings = udctoolbox.leaderboard(["whole.json", "masked.json"])
+    assert len(standings.boards) == 2 and standings.markdown().count("have a mask") == 1
+
+
+def test_a_model_that_saw_a_pair_before_it_was_aligned_has_seen_it(make_pairs, model_file):
+    write_mask(data := make_pairs("set", 2), "1", 40)
+    model = udctoolbox.load(model_file)
+    model.info.training_data = ["0123456789abcdef"]
+    assert udctoolbox.evaluate(model, data)["seen_in_training"] == ["1"]
+
+
+def test_a_new_mask_is_not_served_from_the_cache_and_an_empty_one_is_refused(make_pairs):
+    data = make_pairs("set", 1)
+    for columns in (48, 24, 12):
+        write_mask(data, "0", columns)
+        (board,) = udctoolbox.leaderboard([data / "LQ"], data, lpips=False).boards
+        assert board.rows[0].mean == udctoolbox.evaluate(data / "LQ", data)["mean"]
+    write_mask(data, "0", 0)
+    with pytest.raises(udctoolbox.InputError, match=r"0\.png leaves no pixel"):
+        udctoolbox.evaluate(data / "LQ", data)
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))
@@ -41,6 +87,16 @@ def test_a_declared_colour_space_is_believed_unless_overridden(make_pairs, model
     for space, expected in ((None, srgb), ("linear", linear)):
         (board,) = udctoolbox.leaderboard({"model": model_file}, data, lpips=False, input_space=space).boards
         assert [image["psnr"] for row in board.rows if row.name == "model" for image in row.images] == expected
+
+
+def test_colour_differences_of_files_that_declare_linear_values_are_those_of_their_colours(make_pairs):
+    data, gamma = make_pairs("set", 1), PngInfo()
+    gamma.add(b"gAMA", (100_000).to_bytes(4))
+    rewrite(data, pnginfo=gamma)
+    light = (read_frame(data / half / "0.png").pixels / 255 for half in ("LQ", "HQ"))
+    srgb = (np.where(x <= 0.0031308, 12.92 * x, 1.055 * x ** (1 / 2.4) - 0.055) for x in light)
+    scores = udctoolbox.evaluate(data / "LQ", data, metrics=["CIEDE2000"])["mean"]
+    assert scores["ciede2000"] == pytest.approx(deltaE_ciede2000(*map(rgb2lab, srgb)).mean(), rel=1e-4)
 
 
 def test_a_model_scores_on_grey_pairs_as_its_restored_files_do(make_pairs, model_file):

@@ -98,6 +98,16 @@ def test_scores_from_before_the_rounding_are_ranked_apart(pairs, protocol, board
     assert len(standings.boards) == boards and ("without rounding" in standings.markdown()) == (boards == 2)
 
 
+@pytest.mark.parametrize("name", ["result.json", "result_masked.json"])
+def test_a_released_result_of_format_2_is_ranked_with_its_stored_scores(name):
+    path = Path(__file__).parents[1] / "released/format2" / name
+    stored, standings = json.loads(path.read_text()), udctoolbox.leaderboard({"old": path}, rank_by="niqe")
+    (board,) = standings.boards
+    assert (board.protocol, board.higher_is_better) == (stored["protocol"], False)
+    assert next(row.mean for row in board.rows if row.name == "old") == pytest.approx(stored["mean"])
+    assert ("have a mask" in standings.markdown()) == ("masked" in name)
+
+
 @pytest.mark.parametrize("saved", [False, True])
 def test_pairs_that_a_camera_inside_a_sampler_was_fitted_to_count_as_seen(make_pairs, saved):
     pytest.importorskip("diffusers")

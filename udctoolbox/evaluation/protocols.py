@@ -10,6 +10,7 @@ from torch import Tensor
 
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError, unknown
+from udctoolbox.io.colour import linear_to_srgb
 from udctoolbox.metrics.base import Metric
 from udctoolbox.registry import METRICS
 
@@ -95,9 +96,14 @@ class Scorer:
 
     @torch.no_grad()
     def many(
-        self, images: Sequence[Tensor], reference: Tensor, keys: Iterable[str] | None = None, mask: Tensor | None = None
+        self,
+        images: Sequence[Tensor],
+        reference: Tensor,
+        keys: Iterable[str] | None = None,
+        mask: Tensor | None = None,
+        linear: bool = False,
     ) -> list[Scores]:
-        """The scores, or those named by ``keys``, of several images of one reference."""
+        """The scores, or those named by ``keys``, of several images of one reference. ``linear`` is from its file."""
         if self.protocol.eight_bit:
             *images, reference = (image.clamp(0, 1).mul_(255).round_().div_(255) for image in (*images, reference))
         mask = None if mask is None or mask.all() else mask.to(reference.device, torch.bool)
@@ -106,9 +112,10 @@ class Scorer:
             if key not in self._built:
                 with seeded("metric"):  # a plugin's network may draw its initial weights
                     self._built[key] = METRICS.build(self.configs[key]).eval()
+            metric = self._built[key].to(reference.device)
+            *ours, theirs = (linear_to_srgb(i) if linear and metric.needs_srgb else i for i in (*images, reference))
             with seeded("score", device=reference.device):
-                metric = self._built[key].to(reference.device)
-                values = metric.against(images, reference) if mask is None else metric.within(images, reference, mask)
+                values = metric.against(ours, theirs) if mask is None else metric.within(ours, theirs, mask)
             for row, value in zip(scores, values.tolist(), strict=True):
                 row[key] = value if math.isfinite(value) else None
         return scores

@@ -111,6 +111,7 @@ class Evaluator:
     def _fill(self, read: "_Read") -> None:
         sheet, degraded, clean, mask, stored = read
         counted = None if mask is None else torch.from_numpy(np.ascontiguousarray(mask))
+        linear = sheet.pair.degraded.header().encoding.curve == "linear"
         while batch := sheet.unfinished()[:_TOGETHER]:
             outputs = {e: stored.pop(e) if e in stored else e.output(sheet.pair, degraded, clean) for e in batch}
             by_need: dict[tuple[str, ...], list[Entry]] = {}
@@ -122,7 +123,8 @@ class Evaluator:
                 *images, reference = (
                     to_tensor(pixels, self.device) for pixels in (*(outputs[e] for e in group), clean)
                 )
-                for entry, scores in zip(group, self.scorer.many(images, reference, keys, counted), strict=True):
+                rows = self.scorer.many(images, reference, keys, counted, linear)
+                for entry, scores in zip(group, rows, strict=True):
                     sheet.scores[entry] |= scores
         sheet.save()
 

@@ -19,6 +19,8 @@ class Metric(Component):
     higher_is_better: bool = True
     key: str | None = None
     """The score's name in results; by default the registered name in lower case."""
+    needs_srgb: bool = False
+    """Whether pairs whose files declare linear values are converted to sRGB for it."""
     pixelwise: bool = False
     """Whether the score ignores where pixels lie, so that any selection of them can be scored as one row."""
 

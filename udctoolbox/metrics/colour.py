@@ -25,7 +25,7 @@ class CIEDE2000(Metric):
 
     def __init__(self, *, space: Space = "srgb") -> None:
         super().__init__()
-        self.space = space
+        self.space, self.needs_srgb = space, space == "srgb"
 
     def forward(self, image: Tensor, reference: Tensor) -> Tensor:
         if image.shape[1] != 3:
