@@ -7,7 +7,8 @@ from PIL import Image
 
 from udctoolbox import InputError
 from udctoolbox.data.scenes import dead_leaves
-from udctoolbox.degradations.compression import JPEG, TO_YCC, ChromaSubsampling, standard_tables
+from udctoolbox.degradations.compression import FACTORS, JPEG, TO_YCC, ChromaSubsampling, standard_tables
+from udctoolbox.degradations.jpeg_traces import detect_compression
 from udctoolbox.io.images import to_pixels, to_tensor
 
 
@@ -57,3 +58,21 @@ def test_chroma_subsampling_keeps_luma_and_averages_colour():
 def test_bad_arguments_are_refused(options):
     with pytest.raises(InputError):
         JPEG(**options)
+
+
+def noisy_scene(seed, size=(200, 264)):
+    return to_tensor(to_pixels(dead_leaves(*size, seed=seed, space="srgb") + 0.01 * torch.randn(3, *size)))
+
+
+@pytest.mark.parametrize(("quality", "subsampling"), [(75, "4:2:0"), (90, "4:4:4"), (95, "4:2:0")])
+def test_compression_is_detected_from_the_pixels(quality, subsampling):
+    file = saved(noisy_scene(quality), quality=quality, subsampling=subsampling)
+    found = detect_compression(to_tensor(np.array(file)))
+    assert found.subsampling == FACTORS[subsampling]
+    assert found.luma == pytest.approx(list(file.quantization[0]), rel=0.1, abs=1)
+
+
+def test_images_that_were_never_compressed_show_no_trace():
+    ramp = (torch.arange(256) / 255).expand(3, 64, -1)
+    images = [*map(noisy_scene, range(6)), ramp, torch.zeros(1, 64, 64), torch.rand(3, 5, 7), torch.rand(4, 64, 64)]
+    assert not any(map(detect_compression, images))

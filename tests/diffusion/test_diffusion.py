@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import udctoolbox
 from udctoolbox import InputError
+from udctoolbox.core.component import ModelInfo
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.diffusion.posterior import Posterior
 from udctoolbox.diffusion.pretrained import fetch
@@ -89,6 +90,13 @@ def test_is_an_ordinary_seeded_model_with_any_sampler(udctool, pairs, sampler):
     assert torch.equal(udctoolbox.restore(path, image), udctoolbox.restore(path, image))
     assert udctoolbox.load(path).sampler.config()["type"] == sampler["type"]
     assert udctool("restore", path, pairs / "LQ" / "0.png", "-o", "out").code == 0
+
+
+def test_a_samplers_camera_brings_its_training_data_and_licence():
+    model, sampler = Diffusion(**Diffusion.example), Posterior(**Posterior.example)
+    model.info, sampler.camera.info = ModelInfo(training_data=["a"]), ModelInfo(training_data=["b"], licence="CC0")
+    path = udctoolbox.save(model.use_sampler(sampler).use_sampler(sampler), "model.safetensors")
+    assert udctoolbox.load(path).info == ModelInfo(training_data=["a", "b"], licence="CC0")
 
 
 @pytest.mark.slow

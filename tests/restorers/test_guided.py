@@ -46,10 +46,9 @@ def test_guided_starts_as_the_inverse_even_under_autocast():
     assert_close(restored[1:], Wiener(camera=camera, penalty=guided.penalties[0]).restore(frames[1:]))
 
 
-@pytest.mark.parametrize(("size", "remedy"), [((90, 70), "Turn it back"), ((64, 64), "neither cropped nor resized")])
-def test_another_frame_size_is_refused(size, remedy):
-    with pytest.raises(InputError, match=f"90x70.*{remedy}"):
-        udctoolbox.restore(Wiener(camera=hazy_camera()), torch.rand(3, *size))
+def test_preparing_another_frame_size_is_refused():
+    with pytest.raises(InputError, match="calibrated at 90x70"):
+        Wiener(camera=hazy_camera()).prepare(torch.rand(1, 3, 90, 70))
 
 
 def test_only_a_calibrated_camera_will_do():

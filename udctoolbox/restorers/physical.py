@@ -8,7 +8,7 @@ from udctoolbox.restorers.base import Restorer
 
 
 class CameraRestorer(Restorer):
-    """A restorer that holds a calibrated camera, and works on frames of that camera's size alone."""
+    """A restorer that holds a calibrated camera, and prepares whole frames of that camera. See ``Camera.view``."""
 
     example = dict(camera=dict(type="Camera", **Camera.example))
 

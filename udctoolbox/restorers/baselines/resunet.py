@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from udctoolbox.errors import InputError
 from udctoolbox.layers.convolutional import DenseBlock, conv, leaky, quiet_conv, repeat, residual_block
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
@@ -19,6 +20,8 @@ class ResUNet(Restorer):
 
     def __init__(self, *, channels: int = 3, width: int = 64, levels: int = 3, blocks: int = 4) -> None:
         super().__init__()
+        if not 1 <= levels <= 12:
+            raise InputError(f"levels must be from 1 to 12, not {levels}.")
         self.channels, self.multiple, self.width = channels, 1 << levels, width
         widths = [width << level for level in range(levels)]
         self.encoder = nn.ModuleList(

@@ -1,0 +1,72 @@
+"""Restoring a frame that is binned, scaled, cropped or compressed, with a model that holds a camera."""
+
+from functools import partial
+
+from torch import Tensor
+
+from udctoolbox.camera.deblocking import deblock
+from udctoolbox.camera.model import camera_in
+from udctoolbox.camera.view import window_within
+from udctoolbox.errors import InputError
+from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.frame import Compression
+from udctoolbox.io.geometry import Geometry, Window
+from udctoolbox.layers.grids import Size, size_of
+from udctoolbox.restorers.base import Restorer
+
+
+def restore_view(
+    restorer: Restorer,
+    frames: Tensor,
+    runtime: Runtime,
+    window: Window | None = None,
+    compression: Compression | None = None,
+) -> Tensor:
+    """Restore frames (N, C, H, W) of any size, in the sensor's orientation and the model's colour space.
+
+    They show ``window`` of the calibrated frame, or all of it. Their JPEG ``compression`` is detected if it is not
+    given. A model that does not depend on the position in the frame needs neither.
+    """
+    geometry, camera = _geometry(restorer, size_of(frames), window), camera_in(restorer)
+    if camera is None or geometry is None:
+        return runtime(restorer, frames)
+    frames = deblock(camera, frames, compression, geometry.scale)
+    return camera.view(geometry).apply(partial(runtime, restorer), frames).clamp_(*restorer.info.input_range)
+
+
+def describe_view(restorer: Restorer, size: Size, window: Window | None = None) -> str | None:
+    """What ``restore_view`` assumes about frames of this height and width, if it must assume anything."""
+    geometry = _geometry(restorer, size, window)
+    if geometry is None or restorer.frame_size is None or window or size == restorer.frame_size:
+        return None
+    rows, columns = restorer.frame_size
+    finer = " Detail finer than the calibration's pixels is left as it is." if geometry.scale > 1 else ""
+    return (
+        f"A {size[1]}x{size[0]} frame is taken for the whole {columns}x{rows} sensor, binned or scaled.{finer} "
+        "If it is a crop or a digital zoom, give --window LEFT TOP WIDTH HEIGHT."
+    )
+
+
+def _geometry(restorer: Restorer, size: Size, window: Window | None) -> Geometry | None:
+    """How frames of this size lie on the model's sensor, if it holds a camera. An ambiguous size is refused."""
+    if restorer.frame_size is None:
+        return None
+    left, top, columns, rows = window_within(restorer.frame_size, window)
+    if camera_in(restorer) is None:
+        if (rows, columns) != restorer.frame_size:
+            raise InputError("This model has a fixed size, and no camera to fill in what lies outside a --window.")
+        return None
+    if _same_aspect(size, (rows, columns)):
+        return Geometry(window=(left, top, columns, rows), scale=size[1] / columns)
+    expected = f"the window is {columns}x{rows}" if window else f"the model's camera was calibrated at {columns}x{rows}"
+    turned = " It seems to be turned by 90 or 270 degrees." if _same_aspect(size, (columns, rows)) else ""
+    raise InputError(
+        f"The frame is {size[1]}x{size[0]}, but {expected}, and blur, haze and shading depend on the position on the "
+        f"sensor.{turned} Say what was done to it: --turn DEGREES (clockwise), --mirror, or --window LEFT TOP WIDTH "
+        "HEIGHT for a crop."
+    )
+
+
+def _same_aspect(first: Size, second: Size) -> bool:
+    """Whether one size is the other times a factor, apart from the rounding of a side."""
+    return abs(first[0] * second[1] - first[1] * second[0]) < max(*first, *second)
