@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -53,12 +53,16 @@ class Splits:
         return {
             "training pairs": digest([pair.fingerprint for pair in self.train]),
             "validation pairs": digest([pair.fingerprint for pair in val]),
+            "masks": digest([pair.mask and fingerprint(np.load(pair.mask)) for pair in self.train + val]),
             "photos": digest(self.photos),
         }
 
 
-def find_splits(settings: Settings) -> tuple[list[Pair], list[Pair] | None]:
-    """The training pairs, and the validation pairs unless they must be held out. No image is read."""
+def find_splits(settings: Settings, grey: bool = False) -> tuple[list[Pair], list[Pair] | None]:
+    """The training pairs, and the validation pairs unless they must be held out. No image is read.
+
+    With ``grey``, grey files keep their one channel. Otherwise they become RGB.
+    """
     data = settings.data
     if not (Path(data.train).is_dir() if data.train else settings.simulated_share == 1):
         missing = f"There is no dataset in {data.train}." if data.train else "This config names no dataset."
@@ -74,15 +78,16 @@ def find_splits(settings: Settings) -> tuple[list[Pair], list[Pair] | None]:
     else:
         val = None if data.val == "none" else require_set(data.val, VALIDATION, data.display)
     encoding = data.encoding or (found.encoding() if (found := train or val) and data.peak == 1 else "unit")
-    return (
-        without(train.pairs(data.peak, encoding), data.exclude) if train else [],
-        val.pairs(data.peak, encoding) if val else [] if data.val else None,
+    train_pairs, val_pairs = (
+        [replace(pair, grey=grey) for pair in found.pairs(data.peak, encoding)] if found else []
+        for found in (train, val)
     )
+    return without(train_pairs, data.exclude) if train else [], val_pairs if val or data.val else None
 
 
-def load_splits(settings: Settings, cache: Path) -> Splits:
+def load_splits(settings: Settings, cache: Path, grey: bool = False) -> Splits:
     """Read every pair that the run uses into the cache, and keep validation scenes out of training."""
-    train_pairs, val_pairs = find_splits(settings)
+    train_pairs, val_pairs = find_splits(settings, grey)
     notes, first = [], next(iter(train_pairs + (val_pairs or [])), None)
     encoding = first.encoding if first else settings.data.encoding or "unit"
     if first and encoding != "unit":
@@ -178,9 +183,7 @@ def _simulate_validation(simulation: Simulation, splits: Splits, photos: dict[Pa
     for index in range(count):
         name, clean = f"simulated-{index}", unseen.scene(index)
         pixels = [to_pixels(half.clamp(0, peak).cpu(), np.float32) for half in (unseen.degrade(index, clean), clean)]
-        # The cache knows an image that is in no file by its label.
-        degraded, clean_half = (LazyImage.of_array(f"{name} {fingerprint(p)}", p) for p in pixels)
-        pairs.append(Pair(name, degraded, clean_half, peak))
+        pairs.append(Pair(name, LazyImage.of_array(name, pixels[0]), LazyImage.of_array(name, pixels[1]), peak))
     splits.val = cache_pairs(pairs, cache)
     splits.notes.append(f"There are no real pairs, so validation is on frames simulated from {scenes}.")
 

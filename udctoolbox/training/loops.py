@@ -101,7 +101,7 @@ class ValidationLoop(BaseLoop):
         runner, images = self.runner, []
         runner.task.eval()
         pixels = read_pairs(cached.pair(runner.settings.data.peak) for cached in self.dataloader)
-        for index, (cached, (_, *halves)) in enumerate(zip(self.dataloader, pixels, strict=True)):
+        for index, (cached, (pair, *halves)) in enumerate(zip(self.dataloader, pixels, strict=True)):
             degraded, clean = (to_tensor(half, runner.device) for half in halves)
             event = dict(batch_idx=index, data_batch=Batch(degraded[None], clean[None]))
             fire("before_val_iter", **event)
@@ -111,8 +111,12 @@ class ValidationLoop(BaseLoop):
             except FloatingPointError as error:
                 raise runner.diverged(str(error)) from error
             sample = replace(sample, output=as_saved(sample.output, halves[1].dtype))  # as `evaluate` rounds it
-            scores = [self.scorer(image, sample.target) for image in (sample.output, sample.baseline)]
-            images.append(ScoredImage(cached.name, cached.fingerprint, *scores))
+            mask = None if (valid := pair.valid()) is None else torch.from_numpy(valid)
+            scores = [self.scorer(image, sample.target, mask) for image in (sample.output, sample.baseline)]
+            counted = 1.0 if valid is None else float(valid.mean())
+            images.append(
+                ScoredImage(cached.name, cached.fingerprint, *scores, counted=counted, aliases=[cached.origin])
+            )
             if index < _SHOWN_SAMPLES:
                 self.samples[cached.name] = sample.cpu()
             fire("after_val_iter", **event, outputs=[sample])
@@ -120,7 +124,9 @@ class ValidationLoop(BaseLoop):
         by_name = {image.name: image for part in dist.all_gather_object(images) for image in part}
         self.images = [by_name[name] for name in self.names]
         step, mean = runner.state.step, mean_scores([image.scores for image in self.images])
-        runner.visualizer.add_scalars({f"val/{name}": value for name, value in mean.items() if value}, step=step)
+        runner.visualizer.add_scalars(
+            {f"val/{name}": value for name, value in mean.items() if value is not None}, step=step
+        )
         label = f"Step {step}" if step else "Step 0, the starting model"
         message = f"{label}: validation PSNR {mean['psnr']:.2f} dB, SSIM {format_score('ssim', mean['ssim'])}"
         runner.logger.info(message)

@@ -6,15 +6,16 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from udctoolbox.config import Config, import_custom, leaves, override, plain
 from udctoolbox.core import modelfile
 from udctoolbox.core.caches import weights_hash
-from udctoolbox.core.component import Model
+from udctoolbox.core.component import Model, Space
 from udctoolbox.core.console import note
+from udctoolbox.data.pairs import declared_space
 from udctoolbox.errors import InputError
 from udctoolbox.training.batches import check_shares
 from udctoolbox.training.datasets import ToneMapped, find_splits
@@ -40,7 +41,7 @@ def start(
     request: Request, held: ExitStack, device: torch.device, processes: int = 1, *, on_cpu: bool = False
 ) -> Setup:
     """Set up a new run. If that fails, nothing is left behind. ``on_cpu`` is for a run that other processes train."""
-    config, demo = request.resolve(), request.demo
+    config, demo, overrides = request.resolve(), request.demo, _storable(request.overrides)
     import_custom(config.get("custom_imports", []))
     settings = parse(config)
     check_shares(settings.batch_size, processes)
@@ -53,7 +54,14 @@ def start(
         config["data"]["train"] = data.train = data.train if request.is_chosen("data.train") else None
     request.refuse(config, ineffective(settings, demo))
     if not demo:
-        find_splits(settings)  # a missing dataset must not wait for a download
+        train, val = find_splits(settings)  # a missing dataset must not wait for a download
+        if not request.is_chosen("data.space") and (space := declared_space(train + (val or []))) not in (
+            None,
+            data.space,
+        ):
+            note(f"The pairs declare that they are {space}, so that is the model's colour space.")
+            data.space = overrides["data.space"] = cast(Space, space)
+            config = override(config, {"data.space": space})
         config.pop("demo_data", None)
 
     def stand_in(key: str, entry: Config) -> Model:
@@ -71,7 +79,7 @@ def start(
     folder = held.enter_context(WorkDir.claim(request.work_dir, request.name))
     try:
         recorded, models = gather(config, settings, folder, stand_in if demo else None)
-        record = Record(recorded, _storable(request.overrides), demo)
+        record = Record(recorded, overrides, demo)
         setup = set_up(folder, record, settings, models, torch.device("cpu") if on_cpu else device)
         request.refuse(config, _ineffective_once_built(setup))
         if not setup.splits.val and any(hook["type"] == "EarlyStoppingHook" for hook in settings.custom_hooks):

@@ -6,7 +6,7 @@ from typing import Any, cast
 from udctoolbox.config import dump_config
 from udctoolbox.core.files import atomic_path
 from udctoolbox.evaluation.protocols import protocol_for
-from udctoolbox.evaluation.results import Result, make_result, score_table, write_result
+from udctoolbox.evaluation.results import Result, make_result, mask_note, score_table, write_result
 from udctoolbox.reports.page import Report, new_figure
 from udctoolbox.training.runner import State, Trainer
 from udctoolbox.training.setup import Setup
@@ -86,6 +86,8 @@ def summary(result: Result, baseline: str) -> str:
 def caveats(result: Result, baseline: str) -> list[str]:
     """What a reader must know before trusting the scores."""
     texts = [SIMULATED] if result["dataset"]["simulated"] else []
+    if masks := mask_note(result["images"]):
+        texts.append(masks)
     if seen := result["seen_in_training"]:
         texts.append(
             f"A model that this run loaded had seen the validation pairs {', '.join(seen)}: scores are too high."

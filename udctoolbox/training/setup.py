@@ -84,11 +84,13 @@ def set_up(
         settings.data = replace(settings.data, train=str(folder.demo_data), val=None, display=None)
         if not folder.has_record():
             write_demo_data(settings, models.get("demo_data.camera"), folder.demo_data)
-    splits = load_splits(settings, folder.cache)
+    splits = load_splits(settings, folder.cache, grey=getattr(task.model, "channels", 3) == 1)
     channels = {pair.shape[2] for pair in splits.train + splits.val}
     if simulation:
         simulation.generator.to(device)
         simulation = _fit_simulation(simulation, settings, splits)
+        if 1 in channels:
+            raise InputError("Simulated frames are never grey. Train with channels=3, which reads grey pairs as RGB.")
         scenes = fit_scenes(simulation, splits, folder.cache)
         if len(channels := channels | scenes) > 1:
             kind = "The photos have" if simulation.photos else "Procedural scenes are RGB, with"
@@ -108,7 +110,8 @@ def set_up(
                 "Put them back, or start a new run in another --work-dir."
             )
 
-    seen = {pair.fingerprint for pair in splits.train}.union(*map(training_data, models.values()))
+    seen = {known for pair in splits.train for known in (pair.fingerprint, pair.origin) if known}
+    seen.update(*map(training_data, models.values()))
     terms = [settings.licence, *(model.info.licence for model in models.values())]
     task.model.info = replace(
         task.model.info,
