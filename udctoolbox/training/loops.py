@@ -48,7 +48,7 @@ class StepLoop(BaseLoop):
             runner.call_hook("before_train_iter", batch_idx=self.iter, data_batch=None)
             losses = runner.step()
             now = time.monotonic()
-            stop = runner.stop_requested.is_set() or state.step == settings.stop_after
+            stop = runner.stop_requested or state.step == settings.stop_after
             # Clocks and signals differ between ranks, and all must take the same branches.
             agreed = torch.tensor([now - started, now - saved, stop], dtype=torch.float64)
             if runner.world_size > 1:

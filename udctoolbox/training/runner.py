@@ -1,7 +1,6 @@
 """The mmengine Runner, in which every step is a function of the seed, the rank and the step's number."""
 
 import logging
-import threading
 import time
 import uuid
 from collections.abc import Callable
@@ -65,7 +64,7 @@ class Trainer(Runner):
         task, settings, optimizers, device = setup.task, setup.settings, setup.optimizers, setup.device
         self.task, self.settings, self.optimizers, self.device = task, settings, optimizers, device
         self.batches, self.folder, self.state = batches, setup.folder, State()
-        self.stop_requested, self.checkpoint_due = threading.Event(), False
+        self.stop_requested = self.checkpoint_due = False
         self.average = deepcopy(task.model).requires_grad_(False).eval() if settings.ema_decay else None
         self.initial_rates = {name: [group["lr"] for group in o.param_groups] for name, o in optimizers.items()}
         self.saved_weights: dict[str, Tensor] = {}
@@ -86,6 +85,10 @@ class Trainer(Runner):
         )
         self.optim_wrapper = OptimWrapperDict(**{name: OptimWrapper(o) for name, o in optimizers.items()})
         self._train_loop, self._val_loop = StepLoop(self, batches), ValidationLoop(self, setup.splits.val)
+
+    def request_stop(self) -> None:
+        """Save and stop after the current step. A signal handler may call this, as it takes no lock."""
+        self.stop_requested = True
 
     def close(self) -> None:
         """Close the run's files, and take this run out of mmengine's process-wide lists of instances."""

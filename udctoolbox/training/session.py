@@ -32,7 +32,7 @@ def run_session(setup: Setup) -> Trainer:
     bar = progress_bar()
     trainer = Trainer(setup, batches, [LogHook(bar), *hooks])
 
-    with closing(trainer), _kernels(device, settings.deterministic), stop_on_signal(trainer.stop_requested.set):
+    with closing(trainer), _kernels(device, settings.deterministic), stop_on_signal(trainer.request_stop):
         trainer.call_hook("before_run")
         if setup.checkpoint:
             trainer.continue_from(setup.checkpoint)
