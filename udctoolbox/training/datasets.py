@@ -17,7 +17,8 @@ from udctoolbox.core.seeding import derive_seed
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.cache import CachedPair, cache_pairs
 from udctoolbox.data.layouts import TRAINING, VALIDATION, clip_of, find_set, require_set
-from udctoolbox.data.pairs import LazyImage, Pair, dataset_fingerprint, fingerprint, scene_fingerprint, without
+from udctoolbox.data.lazy import LazyImage
+from udctoolbox.data.pairs import Pair, dataset_fingerprint, fingerprint, scene_fingerprint, without
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.encodings import ENCODINGS

@@ -92,7 +92,7 @@ def set_up(
         if 1 in channels:
             raise InputError("Simulated frames are never grey. Train with channels=3, which reads grey pairs as RGB.")
         scenes = fit_scenes(simulation, splits, folder.cache)
-        if len(channels := channels | scenes) > 1:
+        if simulation.own_share < 1 and len(channels := channels | scenes) > 1:
             kind = "The photos have" if simulation.photos else "Procedural scenes are RGB, with"
             raise InputError(f"{kind} {max(scenes)} channels, unlike these pairs. Give scenes like them with --photos.")
     for count in channels:
