@@ -103,7 +103,7 @@ def set_up(
     if checkpoint := load_checkpoint(folder.checkpoints):
         state = checkpoint["state"]  # one of format 1 knows only the training pairs
         changed = ["training pairs"] * (state["data"] != splits.fingerprint)
-        changed += [what for what, _ in sorted(state.get("contents", {}).items() - splits.contents().items())]
+        changed += [what for what, now in splits.contents().items() if state.get("contents", {}).get(what, now) != now]
         if changed:
             raise InputError(
                 f"The {changed[0]} are not those that the run in {folder.path} was started on. "
