@@ -17,6 +17,7 @@ from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import read_frame, write_frame
 from udctoolbox.io.tags import SRGB, Tags
 from udctoolbox.restorers.base import Restorer
+from udctoolbox.restorers.wiener import Wiener
 
 RNG = np.random.default_rng(0)
 RGB = RNG.integers(256, size=(24, 32, 3), dtype=np.uint8)
@@ -131,3 +132,19 @@ def test_a_raw_file_is_restored_in_linear_light_and_then_developed_or_kept():
     model.info.input_space = "srgb"
     restored(model, "a.dng")
     assert np.allclose(model.seen[-1], 0.3607, atol=1e-3)
+
+
+def test_a_cameras_model_takes_binned_and_cropped_files_and_says_what_it_assumes(udctool):
+    udctoolbox.save(model := Wiener(**Wiener.example), "wiener.safetensors")
+    rows, columns = model.frame_size
+    whole = np.full((rows, columns, 3), 100, np.uint8)
+    save("half.png", whole[::2, ::2], 1)
+    save("crop.png", Geometry(90).from_sensor(whole[:30, :16]), 1)
+    code, _, said = udctool("restore", "wiener.safetensors", "half.png", "crop.png", "-o", "out")
+    assert code == 2 and "binned" in said and "--window" in said.partition("crop.png")[2]
+    assert (
+        udctool("restore", "wiener.safetensors", "crop.png", "-o", "out", "--turn", 90, "--window", 4, 2, 16, 30).code
+        == 0
+    )
+    assert read_frame("out/crop.png").pixels.shape == (16, 30, 3)
+    assert udctoolbox.restore(model, whole[:30, :16], window=(4, 2, 16, 30)).shape == (30, 16, 3)

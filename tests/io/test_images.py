@@ -47,6 +47,11 @@ def test_a_photos_space_is_the_option_or_else_its_tag_or_else_the_default():
     assert found == ["srgb", "linear", "linear", "linear"]
 
 
+def test_a_photo_of_12_bit_data_is_not_black():
+    write_frame("a.png", Frame(RGB.astype(np.uint16) * 16))
+    torch.testing.assert_close(read_photo("a.png", None, "srgb")[0], to_tensor(RGB), atol=0.005, rtol=0)
+
+
 def test_exif_orientation_is_applied_once():
     exif = Image.Exif()
     exif[0x0112] = 6

@@ -17,7 +17,6 @@ from udctoolbox.errors import InputError
 from udctoolbox.inference.frames import FrameRestorer
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.io.encodings import get_encoding
 from udctoolbox.io.formats import COMMON_SUFFIXES, FORMATS, LOSSLESS_SUFFIXES, RAW_SUFFIXES, encode, open_image
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.geometry import Geometry, Window
@@ -91,7 +90,7 @@ def restore_files(
             if frame is None:
                 continue
             try:
-                for assumption in _assumptions(restore, frame):
+                for assumption in restore.assumptions(frame):
                     say(assumption)
                 runtime.expect(len(jobs) * frame.pixels[..., 0].size)
                 restore.keep_raw = jobs[source].suffix == ".dng"
@@ -113,18 +112,6 @@ def restore_files(
         list(read_ahead(write, restore_each()))
     result.written = [target for source, target in jobs.items() if source not in result.failed]
     return result
-
-
-def _assumptions(restore: FrameRestorer, frame: Frame) -> Iterator[str]:
-    """What a frame is taken to be, beyond the options."""
-    info, curve = restore.restorer.info, frame.encoding.curve
-    if restore.input_space is None and curve is None:
-        yield f"Taking untagged files to be {info.input_space}, as the model's input is; --input-space overrides that."
-    elif restore.input_space is None and curve != info.input_space and not frame.raw:
-        declared = f"gamma {curve}" if isinstance(curve, float) else curve
-        yield f"Files tagged {declared} are converted to {info.input_space} and back; --input-space overrides that."
-    if (encoding := get_encoding(info.encoding)).applies_to(frame.pixels.dtype):
-        yield f"Taking float files to hold {encoding.summary}, as in training."
 
 
 def _holds(path: Path, frame: Frame) -> bool:

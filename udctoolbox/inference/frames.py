@@ -1,15 +1,18 @@
 """Restoring a decoded file, by what it says about itself: its orientation, colour space, depth and mosaic."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from udctoolbox.errors import InputError
+from udctoolbox.inference.geometry import describe_view
 from udctoolbox.inference.images import restore_pixels
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.colour import check_space
 from udctoolbox.io.development import develop
-from udctoolbox.io.encodings import bits_to_hold, fill_range, narrow_range
+from udctoolbox.io.encodings import bits_to_hold, fill_range, get_encoding, narrow_range
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import apparent_bits
@@ -65,13 +68,32 @@ class FrameRestorer:
         gain = self(replace(frame, pixels=probe), name).pixels.mean((0, 1)) / probe.mean((0, 1)).clip(min=1)
         return max(bits, bits_to_hold(np.median(gain * highlights) / _OVERSHOOT))
 
-    def _restore(self, frame: Frame, name: object) -> Frame:
-        geometry = self.geometry.then(frame.geometry)
+    def assumptions(self, frame: Frame) -> Iterator[str]:
+        """What a frame is taken to be, beyond the options."""
+        info, curve, geometry = self.restorer.info, frame.encoding.curve, self._geometry(frame)
+        if self.input_space is None and curve is None:
+            yield f"Taking untagged files to be {info.input_space}, as the model's is; --input-space overrides that."
+        elif self.input_space is None and curve != info.input_space and not frame.raw:
+            declared = f"gamma {curve}" if isinstance(curve, float) else curve
+            yield f"Files tagged {declared} are converted to {info.input_space} and back; --input-space overrides that."
+        if (encoding := get_encoding(info.encoding)).applies_to(frame.pixels.dtype):
+            yield f"Taking float files to hold {encoding.summary}, as in training."
+        if view := describe_view(self.restorer, geometry.to_sensor(frame.pixels).shape[:2], geometry.window):
+            yield view
+
+    def _geometry(self, frame: Frame) -> Geometry:
         fits_upright = frame.pixels.shape[:2] == self.restorer.frame_size != frame.on_sensor().pixels.shape[:2]
         if fits_upright and self.geometry == Geometry():
-            geometry = Geometry()  # the camera was calibrated on frames that had been turned upright
+            return Geometry()  # the camera was calibrated on frames that had been turned upright
+        return self.geometry.then(frame.geometry)
+
+    def _restore(self, frame: Frame, name: object) -> Frame:
         space = "linear" if frame.raw else self.input_space or frame.encoding.known_curve(name)
-        pixels = restore_pixels(self.restorer, frame.pixels, space, name=name, geometry=geometry, runtime=self.runtime)
+        geometry = self._geometry(frame)
+        # A JPEG's blocks and tables hold for the pixels as they are stored.
+        as_stored = (geometry.turn, geometry.mirror) == (frame.geometry.turn, frame.geometry.mirror)
+        options: dict[str, Any] = dict(geometry=geometry, compression=frame.compression if as_stored else None)
+        pixels = restore_pixels(self.restorer, frame.pixels, space, name=name, runtime=self.runtime, **options)
         return replace(frame, pixels=pixels)
 
     def _restore_raw(self, frame: Frame, name: object) -> Frame:

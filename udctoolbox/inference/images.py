@@ -10,10 +10,12 @@ from torch import Tensor
 from udctoolbox.core.component import Model
 from udctoolbox.core.devices import Device, placed
 from udctoolbox.errors import InputError
+from udctoolbox.inference.geometry import restore_view
 from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.colour import Curve, convert
 from udctoolbox.io.encodings import check_values, get_encoding
+from udctoolbox.io.frame import Compression
 from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.restorers.base import Restorer
@@ -72,13 +74,15 @@ def restore_pixels(
     name: object = "The image",
     dtype: np.typing.DTypeLike | None = None,
     geometry: Geometry | None = None,
+    compression: Compression | None = None,
     runtime: Runtime | None = None,
 ) -> np.ndarray:
     """Restore (H, W, C) pixels on the restorer's device, into ``dtype`` or their own type."""
     _count_colours(restorer, pixels.shape, name)
     encoding = get_encoding(restorer.info.encoding, restorer.info.input_range[1])
     pixels, dtype = encoding.read(pixels, name), dtype or pixels.dtype
-    image = restore_image(restorer, to_tensor(pixels, restorer.device), input_space, geometry or Geometry(), runtime)
+    image = to_tensor(pixels, restorer.device)
+    image = restore_image(restorer, image, input_space, geometry or Geometry(), runtime, compression)
     return to_pixels(encoding.encode(image) if encoding.applies_to(dtype) else image, dtype)
 
 
@@ -106,12 +110,18 @@ def _count_colours(restorer: Restorer, shape: tuple[int, ...], name: object = "T
 
 
 def restore_image(
-    restorer: Restorer, image: Tensor, input_space: Curve | None, geometry: Geometry, runtime: Runtime | None
+    restorer: Restorer,
+    image: Tensor,
+    input_space: Curve | None,
+    geometry: Geometry,
+    runtime: Runtime | None,
+    compression: Compression | None = None,
 ) -> Tensor:
     """Restore (C, H, W) that is decoded and on the restorer's device. Grey stays grey, and alpha passes through."""
     colours, model_space = _count_colours(restorer, image.permute(1, 2, 0).shape), restorer.info.input_space
     frame = convert(geometry.to_sensor(image[None, :colours]), input_space or model_space, model_space)
-    restored = restore_frames(restorer, frame.expand(-1, restorer.channels, -1, -1), runtime)
+    frame = frame.expand(-1, restorer.channels, -1, -1)
+    restored = restore_view(restorer, frame, runtime or Runtime(), geometry.window, compression)
     if colours != restorer.channels:
         restored = restored.mean(1, keepdim=True)
     restored = geometry.from_sensor(convert(restored, model_space, input_space or model_space)[0])
@@ -120,4 +130,4 @@ def restore_image(
 
 def restore_frames(restorer: Restorer, frames: Tensor, runtime: Runtime | None = None) -> Tensor:
     """Run a restorer in eval mode on (N, C, H, W) in its own colour space, and clip the result to its range."""
-    return (runtime or Runtime())(restorer, frames)
+    return restore_view(restorer, frames, runtime or Runtime())

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from io import BytesIO
 
 import numpy as np
-from PIL import Image
+from PIL import BmpImagePlugin, Image, WebPImagePlugin
 
 from udctoolbox.io.encodings import Encoding
 from udctoolbox.io.frame import Compression, Header, only_one
@@ -13,7 +13,10 @@ from udctoolbox.io.tags import Tags, read_exif, valid_dpi
 
 
 def open_bitmap(content: bytes) -> Header:
-    image = Image.open(BytesIO(content), formats=["BMP", "WEBP"])
+    # Image.open would apply a limit on the size that is not ours.
+    image = (BmpImagePlugin.BmpImageFile if content.startswith(b"BM") else WebPImagePlugin.WebPImageFile)(
+        BytesIO(content)
+    )
     only_one(getattr(image, "n_frames", 1), "frames of an animation")
     return header_of(image, lambda: pixels_of(image))
 

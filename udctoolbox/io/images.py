@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from udctoolbox.core.files import PathLike, atomic_path
 from udctoolbox.errors import InputError
 from udctoolbox.io import formats
 from udctoolbox.io.colour import Curve
-from udctoolbox.io.encodings import WHITE, Encoding, bits_to_hold
+from udctoolbox.io.encodings import WHITE, Encoding, bits_to_hold, fill_range
 from udctoolbox.io.frame import Frame, Header
 
 MAX_FILE_BYTES = 4 << 30
@@ -135,9 +136,11 @@ def read_image(path: PathLike, peak: float = 1.0) -> Tensor:
 def read_photo(path: PathLike, space: str | None, default: str, peak: float = 1.0) -> tuple[Tensor, Curve]:
     """``read_image``, and its curve for ``convert``: ``space`` if given, else the declared one, else ``default``."""
     frame = read_frame(path)
-    return _as_tensor(frame, path, peak), "linear" if frame.raw else space or frame.encoding.known_curve(
-        path
-    ) or default
+    curve = "linear" if frame.raw else space or frame.encoding.known_curve(path) or default
+    if curve != "linear" and (bits := apparent_bits(frame)) < 16:  # as 16-bit data, the photo would be all but black
+        note_once(f"Taking {path} to hold {bits}-bit data, from its range.", Path.cwd())
+        frame = replace(frame, pixels=fill_range(frame.pixels, bits))
+    return _as_tensor(frame, path, peak), curve
 
 
 def _as_tensor(frame: Frame, name: object, peak: float) -> Tensor:
