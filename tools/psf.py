@@ -26,7 +26,7 @@ def _panel(text: str, default: str | bool) -> Any:
 
 Pitch = Annotated[float | None, _panel("The width on the display that the mask covers.", "168")]
 OpenRatio = Annotated[float | None, _panel("The open share of a built-in layout.", "0.2072")]
-Threshold = Annotated[float | None, _panel("Makes a photographed mask binary: 0 to 1.", False)]
+Threshold = Annotated[float | None, _panel("Makes a mask image binary: 0 to 1.", "found for a photograph")]
 Aperture = Annotated[float | None, _panel("The diameter of the lens's pupil.", "4")]
 FocalLength = Annotated[float | None, _panel("The lens's focal length.", "10")]
 Pixel = Annotated[float | None, _panel("The sensor's pixel size.", "2")]

@@ -86,6 +86,15 @@ def test_a_single_hole_is_a_mask_even_with_soft_edges(edge):
     assert transmission.tolist() == pytest.approx([np.pi * 12**2 / 96**2] * 3, rel=0.03)
 
 
+def test_a_photographed_mask_is_made_binary_and_a_drawing_keeps_its_greys():
+    slit = np.tile(np.arange(40) < 10, (40, 1))
+    photo = 20 + 140 * slit + np.random.default_rng(0).normal(0, 5, slit.shape)
+    gradient = np.tile(np.linspace(0, 255, 52), (4, 1))
+    for image, expected in ((photo, 0.25), (153 * slit, 0.25 * 0.6**2), (gradient, 1 / 3)):
+        Image.fromarray(np.uint8(image)).save("mask.png")
+        assert panel_psf("mask.png", size=9, aperture_mm=1).transmission[0] == pytest.approx(expected, rel=0.02)
+
+
 def test_real_photographs_of_psfs_are_told_from_those_of_panels(samples, udctool):
     for path in (samples / "masks").iterdir():
         assert udctool("psf", path, *SMALL).code == (2 if "psf" in path.name else 0)
@@ -123,16 +132,23 @@ def test_it_replaces_its_own_files_and_saves_several_in_a_folder(udctool):
     assert not np.allclose(np.load("out/stripes_0.5.npy"), before)
 
 
-def test_a_full_disk_names_the_file():
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        (lambda: udctoolbox.psf("stripes", "psf.npy", size=33, aperture_mm=1), "psf.npy"),
+        (lambda: udctoolbox.synthesize("sgm_toled", output=".", count=1, size=(64, 96)), "00000.png"),
+    ],
+)
+def test_a_full_disk_names_the_file(command, name):
     resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
     try:
-        with pytest.raises(OSError, match=r"Cannot write psf\.npy") as caught:
-            udctoolbox.psf("stripes", "psf.npy", size=33, aperture_mm=1)
+        with pytest.raises(OSError, match=f"Cannot write .*{name}") as caught:
+            command()
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert caught.value.errno == errno.EFBIG and not list(Path().glob("*.npy"))
+    assert caught.value.errno == errno.EFBIG and not list(Path().rglob(name))
 
 
 def test_a_jpeg_shot_is_decoded_and_turned_back_to_the_sensor():

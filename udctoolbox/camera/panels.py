@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
 from udctoolbox.camera.psf import PSF, linear_shares
+from udctoolbox.core.console import note
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.images import read_image
 
@@ -42,7 +44,7 @@ def panel_psf(
     Args:
         mask: A built-in layout with this ``open_ratio``, an image file or an array. White is open.
         pitch_um: The width that the mask covers on the display.
-        threshold: Makes a photographed mask binary.
+        threshold: Makes the mask binary. A photograph's is found by default, and a drawing keeps its greys.
         size: The side of the window, in pixels.
         exposure: Relative to what suits the lens without a display. It multiplies the light.
         far_light: Without it, the window is scaled up to hold all the light, as in a statistical generator.
@@ -171,6 +173,8 @@ def _period(mask: Any, open_ratio: float, threshold: float | None) -> Tensor:
             "To measure a PSF, put bracketed shots of a point source in a folder and name that. If this is a mask, "
             "save it in black and white."
         )
+    if named and threshold is None and (threshold := _photograph_threshold(period)) is not None:
+        note(f"{mask} looks like a photograph, so it is made binary at {threshold:.2f}; --threshold overrides that.")
     if threshold is not None:
         period = (period > threshold).double()
     if not period.max() > 0:
@@ -187,6 +191,23 @@ def _shows_a_psf(image: Tensor) -> bool:
     # Points spread evenly over a side deviate by 0.29 of it.
     spot = bright.double().mean() < 0.1 and spread.max() < 0.2
     return bool(spot and glow.sum() >= 2 * bright.sum())
+
+
+def _photograph_threshold(image: Tensor) -> float | None:
+    """Otsu's threshold if the image is a photograph of a mask, whose brightness says nothing about transmission.
+
+    Such an image has two clear classes, and unlike in a drawing the bright one is not flat. The classes explain 75 % of
+    the variance of an even gradient, so they must explain more.
+    """
+    import cv2
+
+    levels = (255 * image).round().byte().numpy()
+    threshold, _ = cv2.threshold(levels, 0, 255, cv2.THRESH_OTSU)
+    bright, dark = levels[levels > threshold], levels[levels <= threshold]
+    if not bright.size or not dark.size or np.bincount(bright).max() > bright.size / 3:
+        return None
+    explained = bright.size * dark.size / levels.size**2 * (bright.mean() - dark.mean()) ** 2
+    return (threshold + 0.5) / 255 if explained > 0.78 * levels.var() else None
 
 
 def _layout(name: str, open_ratio: float) -> Tensor:

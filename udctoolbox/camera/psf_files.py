@@ -97,7 +97,9 @@ def fuse_brackets(shots: Sequence[Tensor], exposures: Sequence[float] | None = N
     if exposures is not None and (len(exposures) != len(shots) or not min(exposures) > 0):
         raise InputError(f"Give a positive exposure for each of the {len(shots)} shots, in the order of their names.")
     stack = torch.stack(list(shots))
-    if (stack == stack.max()).sum() > 4 and stack.max() > 0:  # a flat top marks the white level, as of 12-bit data
+    if (stack == stack.max()).any(
+        1
+    ).sum() > 4 and stack.max() > 0:  # a flat top marks the white level, as of 12-bit data
         stack = stack / stack.max()
     usable = stack < _SATURATED
     if not usable.any(0).all():

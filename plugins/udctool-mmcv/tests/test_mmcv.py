@@ -137,3 +137,9 @@ def test_geometric_and_rounding_transforms_are_refused(register):
     ):
         with pytest.raises(InputError, match=cause):
             pipeline(register(function))(torch.rand(1, 3, 4, 6))
+
+
+def test_without_mmcv_the_message_says_how_to_install_it(monkeypatch):
+    monkeypatch.setattr("udctool_mmcv.library.find_spec", lambda name: None)
+    with pytest.raises(InputError, match="pip install --no-deps mmcv-lite"):
+        RESTORERS.build(dict(type="MMCVUNet"))
