@@ -8,6 +8,15 @@ import typer
 import udctoolbox
 from udctoolbox.tools.common import MODEL_HELP, Device, Precision, SelfEnsemble
 
+Turn = Annotated[
+    int, typer.Option(help="Degrees clockwise by which the stored pixels are turned from the sensor's frame.")
+]
+Mirror = Annotated[bool, typer.Option("--mirror", help="The stored pixels were mirrored, before any turn.")]
+Window = Annotated[
+    tuple[int, int, int, int] | None,
+    typer.Option(metavar="LEFT TOP WIDTH HEIGHT", help="The part of the calibrated frame that a crop or zoom shows."),
+]
+
 
 def restore(
     model: Annotated[str, typer.Argument(help=MODEL_HELP)],
@@ -18,16 +27,9 @@ def restore(
     input_space: Annotated[
         str | None, typer.Option(help="linear or srgb.", show_default="what the file declares, or else the model's")
     ] = None,
-    turn: Annotated[
-        int, typer.Option(help="Degrees clockwise by which the stored pixels are turned from the sensor's frame.")
-    ] = 0,
-    mirror: Annotated[bool, typer.Option("--mirror", help="They were mirrored, before any turn.")] = False,
-    window: Annotated[
-        tuple[int, int, int, int] | None,
-        typer.Option(
-            metavar="LEFT TOP WIDTH HEIGHT", help="The part of the calibrated frame that a crop or zoom shows."
-        ),
-    ] = None,
+    turn: Turn = 0,
+    mirror: Mirror = False,
+    window: Window = None,
     bits: Annotated[
         int | None, typer.Option(help="The depth of the data in 16-bit files, such as 12.", show_default="recognised")
     ] = None,
