@@ -48,7 +48,11 @@ def test_every_command_that_writes_is_listed():
     assert {line.split()[0] for line in QUICK | SLOW} | WRITE_NOTHING == set(get_command(app).commands)
 
 
-@pytest.mark.parametrize("line", [*QUICK, *(pytest.param(line, marks=pytest.mark.slow) for line in SLOW)])
+@pytest.mark.parametrize(
+    "line",
+    [*QUICK, *(pytest.param(line, marks=pytest.mark.slow) for line in SLOW)],
+    ids=lambda line: "-".join(line.split()[:2]),
+)
 def test_a_users_file_survives_wherever_it_lies(udctool, inputs, line):
     def run_in(folder):
         folder.mkdir(exist_ok=True)
