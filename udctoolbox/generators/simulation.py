@@ -8,16 +8,23 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.camera.model import Camera
+from udctoolbox.camera.optics import CLIPPED
 from udctoolbox.core.files import PathLike
 from udctoolbox.core.seeding import derive_seed, seeded
 from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.degradations.compression import JPEG
 from udctoolbox.errors import InputError
 from udctoolbox.generators.base import Generator
+from udctoolbox.generators.lighting import add_lamps, swells, unclip, unknown_spikes, vary_exposure
 from udctoolbox.io.colour import check_space, convert
-from udctoolbox.io.images import list_images, read_image
+from udctoolbox.io.geometry import Geometry
+from udctoolbox.io.images import list_images, read_image, read_photo
 from udctoolbox.layers.padding import mirrored
 
 DEFAULT_SIZE = (1024, 2048)
+_JPEG_QUALITIES = (80, 98)  # as phones save photos
+_OUTSIDE_DEVIATION = 0.6  # of the surroundings' log brightness, at most
 
 
 class Simulation:
@@ -34,10 +41,10 @@ class Simulation:
         *,
         seed: int = 0,
         size: Sequence[int] | None = None,
-        photo_space: str = "srgb",
+        photo_space: str | None = None,
         skip: PathLike | None = None,
     ) -> None:
-        check_space(photo_space)
+        check_space(photo_space or "srgb")
         if size is not None and min(size) < 1:
             raise InputError(f"A frame's height and width must be positive, not {tuple(size)}.")
         self.generator, self.seed, self.photo_space = generator, seed, photo_space
@@ -46,6 +53,8 @@ class Simulation:
         self.own_scenes: Sequence[Path] = ()
         """Clean frames of real pairs, in the generator's space, which are remixed into ``own_share`` of the scenes."""
         self.own_share = 0.0
+        self.lamps = self.exposure = self.jpeg = self.binned = 0.0
+        """See the config's ``simulate``. All but ``jpeg`` need a ``Camera``."""
         if photos is not None:
             if not Path(photos).is_dir():
                 raise InputError(f"There is no folder of photos {photos}.")
@@ -59,16 +68,15 @@ class Simulation:
         rng = np.random.default_rng(seed)
         peak = info.input_range[1]
         if self.own_share and self.own_scenes and self.size and rng.random() < self.own_share:
-            return _remix(
-                read_image(self.own_scenes[int(rng.integers(len(self.own_scenes)))], peak), self.size, peak, rng
-            )
+            own = read_image(self.own_scenes[int(rng.integers(len(self.own_scenes)))], peak)
+            return _remix(own, self.size, peak, rng, keep_white=bool(self.lamps))
         if not self.photos:
             assert self.size
             scene = dead_leaves(self.size[0], self.size[1], seed, info.input_space)
             return _add_lights(scene, peak, rng) if peak > 1 else scene
         path = self.photos[index % len(self.photos)]
-        photo = read_image(path, peak)
-        space = "linear" if peak > 1 and path.suffix.lower() == ".npy" else self.photo_space  # HDR is always linear
+        hdr = peak > 1 and path.suffix.lower() == ".npy"  # which is always linear
+        photo, space = read_photo(path, "linear" if hdr else self.photo_space, "srgb", peak)
         if self.size and photo.shape[1:] != self.size:
             photo = _fill(photo, self.size, rng).clamp(0, peak)
         if index >= len(self.photos):
@@ -77,10 +85,47 @@ class Simulation:
 
     @torch.no_grad()
     def degrade(self, index: int, scene: Tensor) -> Tensor:
-        """The degraded half of pair ``index``, on the generator's device. It seeds torch: not for threads."""
+        """The degraded half of pair ``index``, on the generator's device."""
         device = self.generator.device
         with seeded(self.seed, "degrade", index, device=device):
             return self.generator(scene.to(device)[None])[0]
+
+    @torch.no_grad()
+    def pair(self, index: int, scene: Tensor) -> tuple[Tensor, Tensor]:
+        """The degraded and the clean half of pair ``index``, with its lamps, exposure, binning and compression."""
+        rng, camera = np.random.default_rng(derive_seed(self.seed, "pair", index)), self.generator
+        clean = scene
+        if self.lamps or self.exposure:
+            assert isinstance(camera, Camera)
+            scene, clean = self._relight(camera, scene, rng)
+        degraded = self.degrade(index, scene)
+        if (draw := rng.random()) < self.binned:
+            assert isinstance(camera, Camera)
+            view = camera.view(Geometry(scale=0.5))
+            degraded = view.complete(view.cut(degraded[None]))[0]
+        elif draw < self.binned + self.jpeg and len(degraded) == 3:
+            with seeded(self.seed, "jpeg", index):
+                degraded = JPEG(quality=_JPEG_QUALITIES, subsampling=("4:2:0", "4:2:0", "4:4:4"))(degraded[None])[0]
+        return degraded, clean
+
+    def _relight(self, camera: Camera, scene: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """The scene with its surroundings and its light above white, and what a clean camera records of it."""
+        optics, margin = camera.optics, camera.optics.margin
+        white = float(optics.to_light(torch.tensor(optics.peak)))
+        light = optics.to_light(scene) / white
+        light = vary_exposure(light, self.exposure, rng) if self.exposure else light
+        if self.lamps and (clipped := scene.amin(0, keepdim=True) >= CLIPPED * optics.peak).any():
+            light = unclip(light, clipped.float(), rng)
+        # The surroundings are not what the inverse assumes, but nor are they unrelated to it.
+        canvas = optics.to_light(optics.extend(optics.from_light(light.clamp(max=2)[None])))[0]
+        canvas *= (rng.uniform(0, _OUTSIDE_DEVIATION) * swells(canvas, rng)).exp()
+        frame = canvas[:, margin : margin + light.shape[1], margin : margin + light.shape[2]].copy_(light)
+        if rng.random() < self.lamps:
+            add_lamps(canvas, margin, rng)
+        clean = optics.from_light(frame.clamp(0, 1) * white)
+        if self.lamps and canvas.amax() > 2:
+            frame += unknown_spikes(optics, canvas, rng)
+        return optics.from_light(canvas * white), clean
 
 
 def _fill(photo: Tensor, size: tuple[int, ...], rng: np.random.Generator) -> Tensor:
@@ -94,7 +139,7 @@ def _fill(photo: Tensor, size: tuple[int, ...], rng: np.random.Generator) -> Ten
     return F.interpolate(window, size, mode="bicubic", antialias=True)[0]
 
 
-def _remix(scene: Tensor, size: tuple[int, ...], peak: float, rng: np.random.Generator) -> Tensor:
+def _remix(scene: Tensor, size: tuple[int, ...], peak: float, rng: np.random.Generator, keep_white: bool) -> Tensor:
     """Another scene with the same fine detail: turned, mirrored, moved and recoloured, but never resampled."""
     if rng.random() < 0.5:
         scene = scene.transpose(1, 2)
@@ -104,7 +149,8 @@ def _remix(scene: Tensor, size: tuple[int, ...], peak: float, rng: np.random.Gen
     )
     order = rng.permutation(len(scene)) if len(scene) == 3 and rng.random() < 0.5 else np.arange(len(scene))
     gain = torch.from_numpy(rng.uniform(0.6, 1.4) * rng.uniform(0.85, 1.15, (len(scene), 1, 1))).float()
-    return (scene[order.tolist()][:, rows].index_select(2, columns) * gain).clamp_(0, peak)
+    scene = scene[order.tolist()][:, rows].index_select(2, columns)
+    return (torch.where(scene >= CLIPPED * peak, peak, scene * gain) if keep_white else scene * gain).clamp_(0, peak)
 
 
 def _add_lights(scene: Tensor, peak: float, rng: np.random.Generator) -> Tensor:

@@ -24,7 +24,7 @@ class _Residual(nn.Module):
         return self.second(self.first(features).relu_()).add_(features)
 
 
-def _blocks(width: int, depth: int) -> nn.Sequential:
+def residual_blocks(width: int, depth: int) -> nn.Sequential:
     return nn.Sequential(*(_Residual(width) for _ in range(depth)))
 
 
@@ -58,10 +58,10 @@ class Guided(CameraRestorer):
         self.penalties = tuple(penalties)
         self.multiple = self.min_size = 2 ** len(widths)
         self.stem = nn.Conv2d(4 * self.channels * (len(penalties) + 1), widths[0], 3, padding=1)
-        self.encoders = nn.ModuleList(map(_blocks, widths, depths))
+        self.encoders = nn.ModuleList(map(residual_blocks, widths, depths))
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, 2) for fine, coarse in pairwise(widths))
         self.ups = nn.ModuleList(nn.ConvTranspose2d(coarse, fine, 2, 2) for fine, coarse in pairwise(widths))
-        self.decoders = nn.ModuleList(map(_blocks, widths[:-1], depths))
+        self.decoders = nn.ModuleList(map(residual_blocks, widths[:-1], depths))
         self.head = nn.Conv2d(widths[0], 4 * self.channels, 3, padding=1)
         for parameter in self.head.parameters():
             nn.init.zeros_(parameter)

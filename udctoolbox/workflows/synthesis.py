@@ -42,8 +42,8 @@ def synthesize(
 ) -> list[str]:
     """Write pairs to ``output/LQ`` and ``output/HQ``, in the generator's colour space, and return their names.
 
-    The default ``count`` is one pair a photo, or 16 procedural scenes. Photos are sRGB unless ``input_space`` says
-    otherwise. HDR generators write float .npy files. ``overrides`` changes a generator config, as ``--set`` does.
+    The default ``count`` is one pair a photo, or 16 procedural scenes. ``input_space`` overrides the photos'
+    tags; untagged ones are sRGB. HDR generators write float .npy files. ``overrides`` changes a generator config.
     Pairs that exist are kept, so the same call continues after an interruption, and a higher ``count`` adds more.
     """
     if is_generator_config(generator):
@@ -60,14 +60,14 @@ def synthesize(
     model = placed(load_as(Generator, generator), device)
     # The seed differs from training's, which would otherwise simulate the very pairs that it may be validated on.
     stream = derive_seed(seed, "synthesize")
-    simulation = Simulation(model, clean_dir, seed=stream, size=size, photo_space=input_space or "srgb", skip=output)
+    simulation = Simulation(model, clean_dir, seed=stream, size=size, photo_space=input_space, skip=output)
     photos = simulation.photos
     suffix, dtype = (".npy", "float32") if model.info.input_range[1] > 1 else (".png", f"uint{bits}")
     if suffix == ".npy" and bits != 8:
         raise InputError("--bits has no effect on an HDR generator, which writes floats. Leave it out.")
     folder = _claim(Path(output), simulation, dtype)
     if photos and input_space is None:
-        note("Taking the photos to be sRGB; --input-space overrides that.")
+        note("Taking untagged photos to be sRGB; --input-space overrides that.")
     if photos and simulation.size:
         note(f"Photos are scaled and cut to frames of {simulation.size[1]}x{simulation.size[0]}.")
 
@@ -111,7 +111,7 @@ def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
         "size": simulation.size,
         "depth": dtype,
         "photos": [[path.name, path.stat().st_size] for path in simulation.photos],
-        "input space": simulation.photo_space,
+        "input space": simulation.photo_space or "srgb",
     }
     text = json.dumps(record, indent=1)
     stored = _read_record(folder / _RECORD)
