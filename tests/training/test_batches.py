@@ -50,3 +50,23 @@ def test_the_mix_has_its_ratio_and_the_pool_stays_small(tiny_config):
     mixed = batches(tiny_config | dict(simulate=dict(generator="any", ratio=0.3)), simulated=pool)
     real = torch.cat([mixed.draw(step).clean[:, 2].amin((1, 2)) == 1 for step in range(100)])
     assert real.float().mean().item() == pytest.approx(0.7, abs=0.03) and len(pool.frames) <= 3
+
+
+def test_each_crop_comes_with_its_frames_overview_flipped_alike(tiny_config):
+    batch = batches(tiny_config | dict(batch_size=16, turns=False), overview_cell=4).draw(0)
+    directions = [(image[:, :2, 1, 1] - image[:, :2, 0, 0]).sign() for image in (batch.clean, batch.overview.clean)]
+    assert batch.overview.degraded.shape == (16, 3, 6, 7) and len(directions[0].unique(dim=0)) == 4
+    assert torch.equal(*directions)
+
+
+def test_masked_pixels_give_no_gradient(tiny_config):
+    source, mask = (
+        LazyImage.of_array("image", pixels) for pixels in (POSITIONS, 255 * (POSITIONS[..., :1] > 9).astype("u1"))
+    )
+    real = RealFrames(
+        cache_pairs([Pair("a", source, source, mask=mask)], Path("cache")), lambda x: x, torch.device("cpu")
+    )
+    batch = Batches(parse(tiny_config), real, None).draw(0)
+    output = torch.rand_like(batch.clean).requires_grad_()
+    batch.masked(output).sum().backward()
+    assert torch.equal(output.grad[:, 0] > 0, batch.clean[:, 0] > 9.5 / 255)

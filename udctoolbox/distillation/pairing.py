@@ -73,9 +73,12 @@ class Pairing(nn.Module):
         prepared = student.prepare(frame)
         return prepared if self.split is None else torch.cat([prepared, teacher.prepare(frame)], 1)
 
-    def forward(self, student: Restorer, teacher: Restorer, prepared: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The student's output for crops of ``prepare``'s result, and the adapters' weighted losses."""
-        own, other = (prepared, prepared) if self.split is None else prepared.tensor_split([self.split], 1)
+    def forward(self, student: Restorer, teacher: Restorer, *inputs: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The student's output and the adapters' weighted losses, for prepared crops and any overviews."""
+        own, other = (
+            [tensor[:, channels] for tensor in inputs[: 2 if model.overview_cell else 1]]
+            for model, channels in ((student, slice(self.split)), (teacher, slice(self.split, None)))
+        )
         taught: dict[str, Tensor] = {}
         losses: dict[str, Tensor] = {}
 

@@ -1,7 +1,7 @@
 """Reading and replacing the outputs of a restorer's layers by name, with no change to its code."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from difflib import get_close_matches
 from typing import Any
@@ -17,17 +17,17 @@ Visit = Callable[[str, Tensor], Tensor]
 """From a layer's name and output to what the next layer gets."""
 
 
-def run_tapped(model: Restorer, prepared: Tensor, names: Iterable[str], visit: Visit) -> Tensor:
-    """``model(prepared)``, with the feature maps of the named layers passed through ``visit``. No hook stays behind."""
+def run_tapped(model: Restorer, inputs: Sequence[Tensor], names: Iterable[str], visit: Visit) -> Tensor:
+    """``model(*inputs)``, with the feature maps of the named layers passed through ``visit``. No hook stays behind."""
     names = set(names)
     with ExitStack() as hooks:
         for name in names - {OUTPUT}:
 
-            def hook(module: Any, inputs: Any, output: Any, name: str = name) -> Any:
+            def hook(module: Any, given: Any, output: Any, name: str = name) -> Any:
                 return visit(name, output) if isinstance(output, Tensor) and output.ndim == 4 else output
 
             hooks.enter_context(model.get_submodule(name).register_forward_hook(hook))
-        output = model(prepared)
+        output = model(*inputs)
     return visit(OUTPUT, output) if OUTPUT in names else output
 
 
@@ -40,7 +40,7 @@ def layer_widths(model: Restorer, prepared: Tensor) -> dict[str, int]:
         seen.append((name, features.shape[1]))
         return features
 
-    run_tapped(model, prepared, [name or OUTPUT for name, _ in model.named_modules()], record)
+    run_tapped(model, [prepared], [name or OUTPUT for name, _ in model.named_modules()], record)
     calls = Counter(name for name, _ in seen)
     return {name: width for name, width in seen if calls[name] == 1}
 

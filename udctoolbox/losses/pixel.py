@@ -67,3 +67,17 @@ class FFT(Loss):
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         return torch.view_as_real(torch.fft.rfft2(output - target, norm="ortho")).abs().mean()
+
+
+@LOSSES.register_module()
+class LogMSE(Loss):
+    """The mean, in dB, of each crop's squared error plus the batch's median one.
+
+    Like minus the PSNR, it weighs easy and hard frames alike. The median keeps flat crops, which add little to their
+    frame's error, from outweighing the rest.
+    """
+
+    def forward(self, output: Tensor, target: Tensor) -> Tensor:
+        errors = (output - target).square().mean((1, 2, 3))
+        floor = errors.detach().sort().values[len(errors) // 2]  # `median` has no repeatable GPU kernel
+        return 10 * (errors + floor + 1e-8).log10().mean()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,19 @@ from udctoolbox.data.cache import CachedPair, array_opener, save_array
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.images import to_pixels, to_tensor
+from udctoolbox.layers.grids import shrink
 from udctoolbox.training.settings import Settings
 from udctoolbox.training.task import Batch
 
 Prepare = Callable[[Tensor], Tensor]
 Window = Callable[[int, int], tuple[slice, slice]]
 """From a frame's height and width to the rows and columns of a crop. Crops are (H, W, C)."""
+
+
+def _overview(frame: Batch, cell: int) -> Batch:
+    """A whole frame (H, W, C), reduced."""
+    reduced = (shrink(tensor.permute(2, 0, 1)[None].float(), cell)[0].permute(1, 2, 0) for tensor in frame.tensors())
+    return frame.with_tensors(reduced)
 
 
 class RealFrames:
@@ -28,17 +36,25 @@ class RealFrames:
         self.pairs, self.prepare, self.device = pairs, prepare, device
         self.open = array_opener()
         self.prepared: dict[int, Path] = {}
+        self.overviews: dict[int, Batch] = {}
+        self.masked = any(pair.mask for pair in pairs)
         self.resident: dict[Path, Tensor] = {}
         self.room = 1 << 30  # bytes of whole frames that stay on a GPU
         self.unchanged = False  # whether `prepare` has turned out to be the identity
 
-    def crop(self, choice: float, window: Window) -> tuple[Tensor, Tensor]:
+    def crop(self, choice: float, window: Window, cell: int | None = None) -> Batch:
         index = int(choice * len(self.pairs))
         pair = self.pairs[index]
         if index not in self.prepared:
             self.prepared[index] = self._prepare(pair)
-        region = window(*pair.shape[:2])
-        return self._cut(self.prepared[index], region), self._cut(pair.clean, region)
+        if cell and index not in self.overviews:
+            self.overviews[index] = _overview(self._region(index, (slice(None), slice(None))), cell)
+        return replace(self._region(index, window(*pair.shape[:2])), overview=self.overviews.get(index))
+
+    def _region(self, index: int, region: tuple[slice, slice]) -> Batch:
+        pair = self.pairs[index]
+        mask = torch.tensor(self.open(pair.mask)[region][..., None], device=self.device).float() if pair.mask else None
+        return Batch(self._cut(self.prepared[index], region), self._cut(pair.clean, region), mask)
 
     def _cut(self, path: Path, region: tuple[slice, slice]) -> Tensor:
         on_gpu = self.device.type == "cuda"
@@ -71,7 +87,7 @@ class SimulatedFrames:
     def __init__(self, simulation: Simulation, prepare: Prepare, size: int, refresh: int) -> None:
         self.simulation, self.prepare, self.size, self.refresh = simulation, prepare, size, refresh
         self.first = -1
-        self.frames: dict[int, tuple[Tensor, Tensor]] = {}
+        self.frames: dict[int, Batch] = {}
         self.scenes: dict[int, Future[Tensor]] = {}
         self.threads = ThreadPoolExecutor(4)
 
@@ -91,19 +107,24 @@ class SimulatedFrames:
         scene = self.simulation.scene(index)
         return scene.pin_memory() if index >= self.first + self.size and torch.cuda.is_available() else scene
 
-    def crop(self, choice: float, window: Window) -> tuple[Tensor, Tensor]:
+    def crop(self, choice: float, window: Window, cell: int | None = None) -> Batch:
         index = self.first + int(choice * self.size)
         if index not in self.frames:
-            clean = self.scenes.pop(index).result() if index in self.scenes else self.simulation.scene(index)
-            clean = clean.to(self.simulation.generator.device, non_blocking=True)
-            prepared = _whole_frame(self.prepare, self.simulation.degrade(index, clean)[None])[0]
-            self.frames[index] = (
+            prepared, clean = self._make(index)
+            frame = Batch(
                 _for_cropping(prepared, torch.float16),
                 _for_cropping(clean, torch.float32 if clean.is_cuda else torch.float16),
             )
-        degraded, clean = self.frames[index]
-        region = window(*clean.shape[:2])
-        return degraded[region], clean[region]
+            self.frames[index] = replace(frame, overview=_overview(frame, cell)) if cell else frame
+        frame = self.frames[index]
+        region = window(*frame.clean.shape[:2])
+        return Batch(frame.degraded[region], frame.clean[region], overview=frame.overview)
+
+    def _make(self, index: int) -> tuple[Tensor, Tensor]:
+        """A prepared frame and its clean image."""
+        scene = self.scenes.pop(index).result() if index in self.scenes else self.simulation.scene(index)
+        degraded, clean = self.simulation.pair(index, scene.to(self.simulation.generator.device, non_blocking=True))
+        return _whole_frame(self.prepare, degraded[None])[0], clean
 
 
 def _for_cropping(frame: Tensor, dtype: torch.dtype) -> Tensor:
@@ -125,9 +146,17 @@ class Batches:
     """Draws each batch whole and gives every process its part, so the crops do not depend on how many there are."""
 
     def __init__(
-        self, settings: Settings, real: RealFrames, simulated: SimulatedFrames | None, rank: int = 0, processes: int = 1
+        self,
+        settings: Settings,
+        real: RealFrames,
+        simulated: SimulatedFrames | None,
+        rank: int = 0,
+        processes: int = 1,
+        overview_cell: int | None = None,
     ) -> None:
-        self.settings, self.real, self.simulated = settings, real, simulated
+        self.settings, self.real, self.simulated, self.overview_cell = settings, real, simulated, overview_cell
+        if overview_cell and settings.turns:
+            raise InputError("This model knows each pixel's row and column, which turns would swap. Set turns=False.")
         check_shares(settings.batch_size, processes)
         self.part = slice(rank, None, processes)
 
@@ -141,10 +170,11 @@ class Batches:
             self.simulated.advance(step)
         draws = list(zip(is_simulated, rng.random((settings.batch_size, 6)).tolist(), strict=True))
         crops = [self._crop(self.simulated if kind else self.real, *numbers) for kind, numbers in draws[self.part]]
-        halves = (torch.cat(half).float().unflatten(0, (len(crops), -1)) for half in zip(*crops, strict=True))
-        return Batch(*(half.permute(0, 3, 1, 2) for half in halves))
+        fields = zip(*(crop.tensors() for crop in crops), strict=True)
+        stacks = (torch.cat(field).float().unflatten(0, (len(crops), -1)) for field in fields)
+        return crops[0].with_tensors(stack.permute(0, 3, 1, 2) for stack in stacks)
 
-    def _crop(self, frames: RealFrames | SimulatedFrames | None, *numbers: float) -> list[Tensor]:
+    def _crop(self, frames: RealFrames | SimulatedFrames | None, *numbers: float) -> Batch:
         choice, down, across, flip_rows, flip_columns, turn = numbers
         size = self.settings.crop_size
 
@@ -154,9 +184,16 @@ class Batches:
             return slice(top, top + size), slice(left, left + size)
 
         assert frames
-        halves = list(frames.crop(choice, window))
+        crop = frames.crop(choice, window, self.overview_cell)
+        crop = _with_mask(crop) if self.real.masked else crop
         if self.settings.flips and (axes := [axis for axis, x in ((0, flip_rows), (1, flip_columns)) if x < 0.5]):
-            halves = [half.flip(axes) for half in halves]
+            crop = crop.with_tensors(tensor.flip(axes) for tensor in crop.tensors())
         if self.settings.turns:
-            halves = [half.rot90(int(4 * turn)) for half in halves]
-        return halves
+            crop = crop.with_tensors(tensor.rot90(int(4 * turn)) for tensor in crop.tensors())
+        return crop
+
+
+def _with_mask(crop: Batch) -> Batch:
+    """If any crop of a batch has a mask, all need one."""
+    mask = torch.ones_like(crop.clean[..., :1]) if crop.mask is None else crop.mask
+    return replace(crop, mask=mask, overview=crop.overview and _with_mask(crop.overview))

@@ -182,8 +182,8 @@ def _simulate_validation(simulation: Simulation, splits: Splits, photos: dict[Pa
         scenes = f"the held-out photos {', '.join(path.name for path in unseen.photos)}"
     pairs, peak = [], 1.0 if isinstance(unseen, ToneMapped) else unseen.generator.info.input_range[1]
     for index in range(count):
-        name, clean = f"simulated-{index}", unseen.scene(index)
-        pixels = [to_pixels(half.clamp(0, peak).cpu(), np.float32) for half in (unseen.degrade(index, clean), clean)]
+        name, halves = f"simulated-{index}", unseen.pair(index, unseen.scene(index).to(unseen.generator.device))
+        pixels = [to_pixels(half.clamp(0, peak).cpu(), np.float32) for half in halves]
         pairs.append(Pair(name, LazyImage.of_array(name, pixels[0]), LazyImage.of_array(name, pixels[1]), peak))
     splits.val = cache_pairs(pairs, cache)
     splits.notes.append(f"There are no real pairs, so validation is on frames simulated from {scenes}.")

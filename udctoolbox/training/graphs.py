@@ -26,11 +26,11 @@ def graphed(run: Pass, batch: Batch, network: nn.Module) -> Pass:
     network.zero_grad()
     if not suitable:
         return run
-    graph = Graph(lambda *halves: run(Batch(*halves)), stream, batch.degraded, batch.clean)
+    graph = Graph(lambda *tensors: run(batch.with_tensors(tensors)), stream, *batch.tensors())
     gradients = [(parameter, parameter.grad) for parameter in network.parameters()]
 
     def replay(batch: Batch) -> Losses:
-        losses = graph(batch.degraded, batch.clean)
+        losses = graph(*batch.tensors())
         for parameter, gradient in gradients:
             parameter.grad = gradient
         return {name: value.clone() for name, value in losses.items()}

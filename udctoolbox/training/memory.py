@@ -38,7 +38,7 @@ def fitting_batch(task: Task, batch: Batch, autocast: Callable[[], AbstractConte
             return tensor.detach()
 
         with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor), autocast():
-            values = losses(Batch(probe.degraded.clone(), probe.clean.clone()))
+            values = losses(probe.with_tensors(tensor.clone() for tensor in probe.tensors()))
         most = max(most, sum(size for address, size in sizes.items() if address not in weights) / len(probe.clean))
         return {name: value.detach() for name, value in values.items()}
 

@@ -9,8 +9,11 @@ from mmengine.registry import OPTIMIZERS
 from torch.optim import Optimizer
 
 from udctoolbox.errors import InputError
+from udctoolbox.training.muon import ConvMuon
 from udctoolbox.training.settings import Schedule, Settings, registered
 from udctoolbox.training.task import Task
+
+OPTIMIZERS.register_module(module=ConvMuon)
 
 
 def build_optimizers(task: Task, settings: Settings, device: torch.device) -> dict[str, Optimizer]:

@@ -26,7 +26,8 @@ def run_session(setup: Setup) -> Trainer:
     simulated = None
     if setup.simulation:
         simulated = SimulatedFrames(setup.simulation, task.prepare, settings.simulate.pool, settings.simulate.refresh)
-    batches = Batches(settings, RealFrames(splits.train, task.prepare, device), simulated, rank, processes)
+    real = RealFrames(splits.train, task.prepare, device)
+    batches = Batches(settings, real, simulated, rank, processes, task.overview_cell)
     # A run that an earlier release started may name a refused hook, which did nothing there.
     hooks = [build_hook(entry) for entry in settings.custom_hooks if entry["type"] not in REFUSED]
     bar = progress_bar()

@@ -43,6 +43,14 @@ class Simulate:
     """A folder of clean sRGB photos; by default scenes are procedural."""
     own_scenes: float = 0.0
     """The share of scenes that are remixed from the clean halves of the training pairs."""
+    lamps: float = 0.0
+    """The share of scenes that get lamps, strip lights and windows far above white. It needs a calibrated camera."""
+    exposure: float = 0.0
+    """The deviation of the scenes' log exposure; white balance and saturation vary too. It needs such a camera."""
+    jpeg: float = 0.0
+    """The share of frames that are compressed, at a JPEG quality from 80 to 98."""
+    binned: float = 0.0
+    """The share of frames that are binned 2x2 and enlarged again, as ``restore`` does. It needs such a camera."""
     frame_size: tuple[int, int] | None = None
     pool: int = 16
     """The number of simulated frames that crops are taken from."""
@@ -125,7 +133,10 @@ class Settings:
             if value is not None and not 0 < value < float("inf"):
                 raise InputError(f"{key} must be positive, not {value}.")
         shares = {f"schedule.{key}": value for key, value in vars(self.schedule).items()}
-        shares["simulate.own_scenes"] = self.simulate.own_scenes
+        shares |= {
+            f"simulate.{key}": getattr(self.simulate, key)
+            for key in ("own_scenes", "lamps", "exposure", "jpeg", "binned")
+        }
         for key, value in (shares | {"simulate.ratio": self.simulate.ratio, "ema_decay": self.ema_decay}).items():
             if value is not None and not 0 <= value <= 1:
                 raise InputError(f"{key} must be from 0 to 1, not {value}.")

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from udctoolbox.camera.model import Camera
 from udctoolbox.config import import_custom
 from udctoolbox.core import modelfile
 from udctoolbox.core.component import Model, training_data
@@ -130,6 +131,11 @@ def _fit_simulation(simulation: Simulation, settings: Settings, splits: Splits) 
     assert simulation.size
     if min(simulation.size) < settings.crop_size:
         raise InputError(f"Simulated frames of {simulation.size} are less than crop_size. Set simulate.frame_size.")
+    options = settings.simulate
+    if (options.lamps or options.exposure or options.binned) and not isinstance(simulation.generator, Camera):
+        raise InputError("simulate.lamps, .exposure and .binned need a calibrated camera as the generator, or 0.")
+    simulation.lamps, simulation.exposure = options.lamps, options.exposure
+    simulation.jpeg, simulation.binned = options.jpeg, options.binned
     if (peak := simulation.generator.info.input_range[1]) <= settings.data.peak:
         simulation.own_scenes, simulation.own_share = [p.clean for p in splits.train], settings.simulate.own_scenes
         return simulation

@@ -1,6 +1,6 @@
 """The interface of a kind of training."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -19,9 +19,32 @@ class Batch:
 
     degraded: Tensor
     clean: Tensor
+    mask: Tensor | None = None
+    """(N, 1, H, W): 1 where a pixel counts, and 0 where the halves do not show the same thing. By default all count."""
+    overview: "Batch | None" = None
+    """Each crop's whole frame, reduced, for a model that has an ``overview_cell``."""
+
+    def tensors(self) -> list[Tensor]:
+        own = [self.degraded, self.clean] + ([] if self.mask is None else [self.mask])
+        return own + (self.overview.tensors() if self.overview else [])
+
+    def with_tensors(self, tensors: Iterable[Tensor]) -> "Batch":
+        """A batch with the same fields, and these in the place of ``tensors()``."""
+        rest = iter(tensors)
+        degraded, clean, mask = next(rest), next(rest), None if self.mask is None else next(rest)
+        return Batch(degraded, clean, mask, self.overview and self.overview.with_tensors(rest))
 
     def split(self, size: int) -> list["Batch"]:
-        return [Batch(*halves) for halves in zip(self.degraded.split(size), self.clean.split(size), strict=True)]
+        return [self.with_tensors(part) for part in zip(*(t.split(size) for t in self.tensors()), strict=True)]
+
+    def inputs(self) -> tuple[Tensor, ...]:
+        """The arguments of a restorer's ``forward``."""
+        return (self.degraded, self.overview.degraded) if self.overview else (self.degraded,)
+
+    def masked(self, output: Tensor, target: Tensor | None = None) -> Tensor:
+        """The output with the target, by default ``clean``, in the pixels that do not count, so they cost nothing."""
+        target = self.clean if target is None else target
+        return output if self.mask is None else target.lerp(output.float(), self.mask)
 
 
 Losses = dict[str, Tensor]
@@ -52,6 +75,11 @@ class Task(nn.Module):
     baseline: ClassVar[str] = "the degraded input"
     replayable: ClassVar[bool] = False
     """Whether each step computes its losses in the same way, so that a GPU may record one and replay it."""
+
+    @property
+    def overview_cell(self) -> int | None:
+        """The side of the cells of ``Batch.overview``, if the task needs one."""
+        return getattr(self.model, "overview_cell", None)
 
     def networks(self) -> dict[str, nn.Module]:
         """The parts that are trained, each by an optimiser of its own. Every other child is frozen."""

@@ -71,12 +71,15 @@ class Adversarial(Task):
         assert self.discriminator is not None
         with torch.no_grad():
             generated = self.model(batch.clean)
-        scores = self.discriminator(torch.cat([batch.degraded, generated]), batch.clean.repeat(2, 1, 1, 1))
+        scores = self.discriminator(
+            torch.cat([batch.masked(batch.degraded, generated.float()), generated]), batch.clean.repeat(2, 1, 1, 1)
+        )
         real, fake = scores.float().chunk(2)
         return {"discriminator": ((real - 1).square().mean() + fake.square().mean()) / 2}
 
     def generator_losses(self, batch: Batch) -> Losses:
-        generated, real, losses = self.model(batch.clean), batch.degraded, {}
+        generated, losses = self.model(batch.clean), {}
+        real = batch.masked(batch.degraded, generated.detach().float())
         if self.discriminator is not None:
             scores = self.discriminator(generated, batch.clean).float()
             losses["adversarial"] = self.adversarial_weight * (scores - 1).square().mean()

@@ -86,7 +86,7 @@ class DiffusionFineTuning(Supervised):
 
     def estimator_losses(self, batch: Batch) -> Losses:
         noisy, deviation = with_known_noise(batch.clean.repeat(_NOISY_COPIES, 1, 1, 1))
-        error = (batch.degraded - batch.clean).square().mean((1, 2, 3)).sqrt().clamp(min=1 / 255)
+        error = (batch.masked(batch.degraded) - batch.clean).square().mean((1, 2, 3)).sqrt().clamp(min=1 / 255)
         noises, errors = self.model.estimator.noise_and_error(torch.cat([noisy, batch.degraded]))
         missed = (noises[: len(noisy)] / deviation.flatten()).log().abs()
         return {
@@ -98,7 +98,7 @@ class DiffusionFineTuning(Supervised):
         denoiser = self.model.denoiser
         deviation = denoiser.deviations()[self.model.timestep(batch.degraded)].view(-1, 1, 1, 1)
         state, deviation = reverse_states(batch.degraded, batch.clean, deviation, self.intermediate, self.denoising)
-        return self.criteria(denoiser.denoise(state, denoiser.timestep(deviation.flatten())), batch.clean)
+        return self.criteria(batch.masked(denoiser.denoise(state, denoiser.timestep(deviation.flatten()))), batch.clean)
 
     @torch.no_grad()
     def describe(self, report: Report, samples: Sequence[Sample]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from udctoolbox.registry import RESTORERS
 from udctoolbox.reports.page import Report
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.training.task import TASKS, Batch, Losses, Sample
-from udctoolbox.training.tasks.supervised import Supervised, check_restorer
+from udctoolbox.training.tasks.supervised import Supervised, check_restorer, deblocked
 
 
 @TASKS.register_module()
@@ -32,11 +32,16 @@ class Distillation(Supervised):
     def __init__(self, *, model: Any, teacher: Any, losses: dict[str, Any], adapters: dict[str, Any]) -> None:
         super().__init__(model=model, losses=losses)
         self.teacher: Restorer = RESTORERS.build(teacher)
-        # One optimiser trains both. Only children that are no network are frozen, so neither may be one by itself.
+        # One optimiser trains the student and the adapters, as `trained`. The task's other children are frozen, so
+        # these two must not also be children of their own.
         student = vars(self)["model"] = self._modules.pop("model")
         assert isinstance(student, Restorer)
         pairing = vars(self)["pairing"] = Pairing(student, self.teacher, adapters)
         self.trained = nn.ModuleDict(dict(student=student, pairing=pairing))
+
+    @property
+    def overview_cell(self) -> int | None:
+        return super().overview_cell or self.teacher.overview_cell
 
     def networks(self) -> dict[str, nn.Module]:
         return {"model": self.trained}
@@ -46,11 +51,11 @@ class Distillation(Supervised):
             super().speed_up(compiled=compiled)
 
     def prepare(self, frame: Tensor) -> Tensor:
-        return self.pairing.prepare(self.model, self.teacher, frame)
+        return self.pairing.prepare(self.model, self.teacher, deblocked(self.model, frame))
 
     def losses(self, batch: Batch) -> Losses:
-        output, lessons = self.pairing(self.model, self.teacher, batch.degraded)
-        return self.criteria(output, batch.clean) | lessons
+        output, lessons = self.pairing(self.model, self.teacher, *batch.inputs())
+        return self.criteria(batch.masked(output), batch.clean) | lessons
 
     def check(self, channels: int, crop_size: int) -> None:
         for restorer in (self.model, self.teacher):

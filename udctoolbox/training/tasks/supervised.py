@@ -4,6 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
+from udctoolbox.camera.deblocking import deblock
+from udctoolbox.camera.model import camera_in
 from udctoolbox.core.component import Model
 from udctoolbox.errors import InputError
 from udctoolbox.inference.images import restore_frames
@@ -30,7 +32,7 @@ class Supervised(Task):
             raise InputError("task.losses is empty. Give at least one, such as dict(l1=dict(type='L1')).")
 
     def prepare(self, frame: Tensor) -> Tensor:
-        return self.model.prepare(frame)
+        return self.model.prepare(deblocked(self.model, frame))
 
     def speed_up(self, *, compiled: bool) -> None:
         self.compiled = compiled
@@ -40,7 +42,7 @@ class Supervised(Task):
         return update("model", self.losses)
 
     def losses(self, batch: Batch) -> Losses:
-        return self.criteria(self.model(batch.degraded), batch.clean)
+        return self.criteria(batch.masked(self.model(*batch.inputs())), batch.clean)
 
     def predict(self, model: Model, degraded: Tensor, clean: Tensor) -> Sample:
         assert isinstance(model, Restorer)
@@ -49,6 +51,12 @@ class Supervised(Task):
 
     def check(self, channels: int, crop_size: int) -> None:
         check_restorer(self.model, channels, crop_size)
+
+
+def deblocked(model: Restorer, frame: Tensor) -> Tensor:
+    """Frames as ``restore`` hands them to a model that holds a camera: without the artefacts of JPEG."""
+    camera = camera_in(model)
+    return frame if camera is None else deblock(camera, frame)
 
 
 def check_restorer(model: Restorer, channels: int, crop_size: int) -> None:

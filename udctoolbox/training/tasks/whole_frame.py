@@ -1,0 +1,63 @@
+"""Training a restorer that sees an overview of the whole frame."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from udctoolbox.camera.optics import CLIPPED
+from udctoolbox.core.console import note
+from udctoolbox.errors import InputError
+from udctoolbox.restorers.whole_frame import WholeFrameGuided
+from udctoolbox.training.task import TASKS, Batch, Losses
+from udctoolbox.training.tasks.supervised import Supervised
+from udctoolbox.zoo.loading import load_as
+
+
+@TASKS.register_module()
+class WholeFrame(Supervised):
+    """Minimises ``losses`` on the crops and, times ``overview_weight``, on the overviews of their frames.
+
+    The halves of real pairs differ in exposure and white balance, which a network could only memorise. So each target
+    is first given the gains of the model's own overview. The overview is also compared with its target as it is, which
+    teaches the mean gain. Where the target is white, a brighter output is no error, so that lamps come out white.
+
+    ``start`` names a model, of any camera, whose networks give the first weights.
+    """
+
+    model: WholeFrameGuided
+
+    def __init__(
+        self, *, model: Any, losses: dict[str, Any], start: str | None = None, overview_weight: float = 0.2
+    ) -> None:
+        super().__init__(model=model, losses=losses)
+        if not isinstance(self.model, WholeFrameGuided):
+            raise InputError(f"{type(self.model).__name__} sees no overview. Train it with the task Supervised.")
+        self.overview_weight = overview_weight
+        if start is not None and self.model is not model:  # a model that was loaded has its own weights
+            weights = load_as(WholeFrameGuided, start).network_state()
+            if {n: w.shape for n, w in weights.items()} == {n: w.shape for n, w in self.model.network_state().items()}:
+                self.model.load_state_dict(weights, strict=False)
+            else:
+                note(f"{start} has other widths or channels than this model, so training starts from random weights.")
+
+    def losses(self, batch: Batch) -> Losses:
+        model, whole = self.model, batch.overview
+        assert whole
+        correction, context = model.overview(whole.degraded[:, :-1])
+        coarse = model.corrected(whole.degraded, correction) * whole.degraded[:, -1:]
+        restored = model.refine(batch.degraded, whole.degraded, correction, context)
+        means = [image.mean((2, 3), keepdim=True).clamp(min=1e-3) for image in (whole.masked(coarse), whole.clean)]
+        gain = (means[0] / means[1]).detach().clamp(2 / 3, 3 / 2)
+        losses = self._compare(batch, restored, gain)
+        for prefix, factor in (("overview", gain), ("exposure", torch.ones_like(gain))):
+            for name, value in self._compare(whole, coarse, factor).items():
+                losses[f"{prefix}.{name}"] = self.overview_weight * value
+        return losses
+
+    def _compare(self, batch: Batch, output: Tensor, gain: Tensor) -> Losses:
+        peak = self.model.camera.optics.peak
+        white = batch.clean >= CLIPPED * peak
+        target = torch.where(white, batch.clean, (batch.clean * gain).clamp(max=peak))
+        output = torch.where(white, output.clamp(max=peak), output)
+        return self.criteria(batch.masked(output, target), target)
