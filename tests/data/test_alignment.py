@@ -150,4 +150,4 @@ def test_real_pairs_pass_untouched_and_are_recovered_when_moved(samples, display
     assert not (result := align_pairs(pairs)).changed and not result.rejected
     degraded, clean = (half / np.float32(255) for half in second.pixels())
     aligned = align_pairs([first, pair(degraded, moved(clean, 28, -17, 0.9, 1.02), "moved")]).pairs[1]
-    assert aligned.valid().mean() > 0.9 and psnr(aligned, clean) > 33
+    assert aligned.valid().mean() > 0.9 and psnr(aligned, clean) > 42

@@ -1,7 +1,8 @@
 """From measurements of single pairs to what must be done to each clean half, given the rest of its set."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -21,7 +22,7 @@ _LEAST_OVERLAP = 0.2
 _OFFSET_PX, _DISAGREEMENT_PX, _SPREAD_PX = 1.35, 0.5, 0.7
 # Colour crosstalk makes the gains of real P-OLED pairs of one exposure seem to differ by up to 6 %. So the gains of
 # pairs that are in place are taken to differ only if they do so by this much: in RMS over the set, or for one pair.
-_GAIN_OF_SET, _GAIN_OF_PAIR, _LEAST_GAIN = 0.08, 0.17, 0.02
+_GAIN_OF_SET, _GAIN_OF_PAIR = 0.08, 0.17
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Measurement:
     offset: tuple[float, float] | None
     """Where the degraded half lies (down, right), if that is close enough for the display to be the cause."""
     doubt_px: float
+    information: np.ndarray
+    """The inverse covariance of the warp's terms."""
     changed: np.ndarray | None
     """Where the halves show different things, on a coarse grid."""
     gains: np.ndarray
@@ -45,8 +48,8 @@ class Correction:
     warp: Warp | None = None
     changed: np.ndarray | None = None
     gain: np.ndarray | None = None
-    offset: tuple[float, float] = (0.0, 0.0)
-    """The set's offset, which the warp leaves in place."""
+    kept: Warp | None = None
+    """What the display does to every pair of the set, which the correction leaves in place."""
 
     def apply(self, clean: np.ndarray, encoding: Encoding) -> np.ndarray:
         """The clean pixels (H, W, C), warped and exposed, in their own type."""
@@ -55,7 +58,7 @@ class Correction:
             low, high = clean.min(), clean.max()
             if self.warp.scale > 1.5:  # Lanczos alone would alias
                 clean = resized(clean, reduced(size_of(clean), self.warp.scale))
-            clean = self.warp.resample(clean, self.size, cv2.INTER_LANCZOS4, self.offset).clip(low, high)
+            clean = self.warp.resample(clean, self.size, cv2.INTER_LANCZOS4, self.kept).clip(low, high)
         if self.gain is None:
             return clean
         if white := WHITE.get(clean.dtype):
@@ -79,7 +82,8 @@ class Correction:
         found = {}
         if self.warp:
             back = np.linalg.inv(self.warp.jacobian)
-            right, down = -back @ self.warp.terms[[2, 5]] * radius(self.size) - self.offset[::-1]
+            beyond = self.warp.terms - (self.kept.terms if self.kept else 0)
+            right, down = -back @ beyond[[2, 5]] * radius(self.size)
             turn = np.degrees(np.arctan2(-back[0, 1], back[1, 1]))
             found["shift"] = (
                 f"the degraded image lies {abs(down):.1f} px {'up' if down < 0 else 'down'} and {abs(right):.1f} px "
@@ -147,7 +151,8 @@ def measure(
     different = inside & changed(_grey(seen), _grey(scene), inside, lamps)
     usable = inside & ~lamps & ~grown(different, 4) & (scene.max(2) < 0.95 * encoding.ceiling)
     gains = tile_gains(_light(seen, encoding), _light(scene, encoding), usable)
-    return Measurement(warp, offset if in_place else None, fit.doubt_px, different if different.any() else None, gains)
+    region = different if different.any() else None
+    return Measurement(warp, offset if in_place else None, fit.doubt_px, fit.information, region, gains)
 
 
 def _reduced(pixels: np.ndarray, most: int) -> np.ndarray:
@@ -177,10 +182,22 @@ def settle(measurements: Mapping[str, Measurement]) -> tuple[dict[str, Correctio
     gains: dict[str, np.ndarray] = {}
     for channels in {found.gains.shape[-1] for found in measurements.values()}:
         gains |= _gains({name: m for name, m in measurements.items() if m.gains.shape[-1] == channels}, still)
-    return {
-        name: Correction(m.warp.degraded, None if name in still else m.warp, m.changed, gains.get(name), common)
-        for name, m in measurements.items()
-    }, common
+    by_size: defaultdict[Size, list[Measurement]] = defaultdict(list)
+    for name in sorted(still):
+        by_size[placed[name].warp.degraded].append(placed[name])
+    kept = {size: _mean_warp(group) for size, group in by_size.items()}
+    corrections = {}
+    for name, found in measurements.items():
+        size, warp = found.warp.degraded, None if name in still else found.warp
+        corrections[name] = Correction(size, warp, found.changed, gains.get(name), kept.get(size))
+    return corrections, common
+
+
+def _mean_warp(measurements: Sequence[Measurement]) -> Warp:
+    """Each pair counts where its scene has detail."""
+    total = np.sum([found.information for found in measurements], 0)
+    terms = np.linalg.solve(total, np.sum([found.information @ found.warp.terms for found in measurements], 0))
+    return replace(measurements[0].warp, terms=terms)
 
 
 def _gains(measurements: Mapping[str, Measurement], still: set[str]) -> dict[str, np.ndarray]:
@@ -190,7 +207,7 @@ def _gains(measurements: Mapping[str, Measurement], still: set[str]) -> dict[str
     unlocked = ((gains**2 - 3 * doubts**2).mean(0) > _GAIN_OF_SET**2).any()
     result = {}
     for name, gain, doubt in zip(measurements, gains, doubts, strict=True):
-        suspect = unlocked or name not in still
-        if (abs(gain) > (np.maximum(_LEAST_GAIN, doubt) if suspect else np.maximum(_GAIN_OF_PAIR, 4 * doubt))).any():
+        least = doubt if unlocked else 3 * doubt if name not in still else np.maximum(_GAIN_OF_PAIR, 4 * doubt)
+        if (abs(gain) > least).any():
             result[name] = np.exp(gain)
     return result

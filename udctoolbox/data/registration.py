@@ -59,6 +59,8 @@ class Fit:
     """How many pixels that was measured on."""
     weights: np.ndarray
     """(h, w, 2, 2): for each block, the inverse covariance of its displacement in x and y, in the frame's pixels."""
+    information: np.ndarray
+    """The inverse covariance of the warp's terms."""
 
     @property
     def significance(self) -> float:
@@ -182,7 +184,6 @@ def _refine(target: np.ndarray, source: np.ndarray, warp: Warp) -> Fit:
         weight = inside * area / 12 * match**2 / (2 * (1.03 - match))
         weights = np.dstack([xx, xy, xy, yy]).reshape(*blocks, 2, 2) * weight[..., None, None].astype(float)
         score = 2 * shared[inside].sum() / ((own + other)[inside].sum() + 1e-6)
-        fit = Fit(warp, float(score), float(inside.sum() * area), weights * (per_unit / radius(warp.degraded)) ** 2)
 
         here = np.dstack(warp(x, y))
         slopes = [np.dstack(replace(warp, terms=warp.terms + 1e-6 * step)(x, y)) - here for step in np.eye(10)]
@@ -190,6 +191,8 @@ def _refine(target: np.ndarray, source: np.ndarray, warp: Warp) -> Fit:
         rows = jacobian.reshape(-1, 10)
         hessian = rows.T @ (weights @ jacobian).reshape(-1, 10) + np.diag(_PRIOR**-2)
         gradient = rows.T @ (np.dstack([xe, ye]) * weight[..., None]).ravel() - (warp.terms - identity) / _PRIOR**2
+        in_frame = weights * (per_unit / radius(warp.degraded)) ** 2
+        fit = Fit(warp, float(score), float(inside.sum() * area), in_frame, hessian)
         step = np.linalg.solve(hessian, gradient)
         if not _plausible(warp := replace(warp, terms=warp.terms + step)):
             return fit

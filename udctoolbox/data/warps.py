@@ -62,10 +62,10 @@ class Warp:
         """Clean pixels for each degraded one along a line, at the centre."""
         return float(np.sqrt(abs(np.linalg.det(self.jacobian)))) * radius(self.clean) / radius(self.degraded)
 
-    def resample(self, clean: np.ndarray, grid: Size, method: int, offset: tuple[float, float] = (0, 0)) -> np.ndarray:
+    def resample(self, clean: np.ndarray, grid: Size, method: int, kept: "Warp | None" = None) -> np.ndarray:
         """An image of the clean frame, at any resolution, on a grid over the degraded one. Its edges are mirrored.
 
-        The result stays ``offset`` pixels (down, right) short of the degraded frame.
+        ``kept`` is a warp of a pixel or so that is left between the degraded frame and the result.
         """
         result = np.empty((*grid, *clean.shape[2:]), clean.dtype)
         columns, rows = positions(self.degraded, grid)
@@ -73,7 +73,10 @@ class Warp:
         per_unit = [radius(self.clean) * n / side for n, side in zip(clean.shape, self.clean, strict=False)]
         for top in range(0, grid[0], step := max(1, _BAND_PX // grid[1])):
             band = slice(top, top + step)
-            x, y = columns + offset[1] / radius(self.degraded), rows[band] + offset[0] / radius(self.degraded)
+            x, y = columns, rows[band]
+            if kept:  # its inverse, to first order
+                to_x, to_y = kept(x, y)
+                x, y = 2 * x - to_x, 2 * y - to_y
             x, y = self(x, y) if flow is None else self(x + flow[band, :, 0], y + flow[band, :, 1])
             x, y = x * per_unit[1] + (clean.shape[1] - 1) / 2, y * per_unit[0] + (clean.shape[0] - 1) / 2
             np.clip(x, -clean.shape[1], 2 * clean.shape[1], out=x)  # mirroring takes a step for each repeat
