@@ -66,6 +66,8 @@ def test_splits_stay_apart_and_foreign_masks_are_ignored(make_pairs):
         ("1", False),
         ("2", True),
     ]
+    with pytest.raises(udctoolbox.InputError, match="holds a split"):
+        udctoolbox.align("data/train", "out")
 
 
 def store_turned(path):

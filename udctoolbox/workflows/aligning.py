@@ -46,6 +46,9 @@ def align(
         prefix, found = "" if splits == [None] else f"{split or 'other'}/", require_set(data, [split], display)
         folders[prefix] = Path(output, prefix)
         pairs += [replace(pair, name=prefix + pair.name) for pair in found.pairs(encoding=found.encoding())]
+    for record in (*Path(output).glob(ALIGNMENT_RECORD), *Path(output).glob(f"*/{ALIGNMENT_RECORD}")):
+        if record.parent not in folders.values():
+            raise InputError(f"{record.parent} holds a split that {data} lacks. Choose another folder.")
     for folder in folders.values():
         _own_files(folder)
     aligned = align_pairs(without(pairs, exclude), space=input_space)
@@ -62,7 +65,6 @@ def write_aligned(aligned: Aligned, folder: PathLike, prefix: str = "") -> Path:
     folder = Path(folder)
     earlier = _own_files(folder)
     pairs = {pair.name.removeprefix(prefix): pair for pair in aligned.pairs if pair.name.startswith(prefix)}
-    # The record comes first and the clean half last, so that no interruption leaves a pair that lacks its mask.
     for path in earlier:
         path.unlink()
     if not pairs:
@@ -88,6 +90,7 @@ def write_aligned(aligned: Aligned, folder: PathLike, prefix: str = "") -> Path:
 
 
 def _images(pair: Pair) -> Iterator[tuple[str, LazyImage]]:
+    """The clean half comes last, so that no interruption leaves a whole pair that lacks its mask."""
     yield "LQ", pair.degraded
     if pair.mask:
         yield MASKS, pair.mask
