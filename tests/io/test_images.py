@@ -13,6 +13,7 @@ from PIL import Image
 
 from udctoolbox import InputError
 from udctoolbox.io.colour import convert
+from udctoolbox.io.encodings import Encoding
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import list_images, read_frame, read_image, read_photo, to_pixels, to_tensor, write_frame
 from udctoolbox.io.tags import SRGB, Tags
@@ -126,9 +127,12 @@ class Files(torch.utils.data.Dataset):
 
 
 def test_threads_and_forked_workers_read_after_the_parent_has():
-    names = ["a.png", "a.jpg", "a.tif"]
+    pixels, names = np.tile(RGB, (8, 8, 1)), ["a.png", "a.jpg", "a.tif", "a.webp", "a.avif"]
     for name in names:
-        write_frame(name, Frame(np.tile(RGB, (20, 20, 1))))
+        Image.fromarray(pixels).save(name)
+    for name, pattern in (("bayer.dng", "RGGB"), ("linear.dng", None)):
+        write_frame(name, Frame(pixels * np.uint16(257), encoding=Encoding(bayer=pattern)))
+    names += ["bayer.dng", "linear.dng", Path(__file__).parent / "heic/deep.heic"]
     expected = [read_image(name) for name in names]
     workers = torch.utils.data.DataLoader(
         Files(), None, sampler=names, num_workers=1, multiprocessing_context="fork", timeout=60

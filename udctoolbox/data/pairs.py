@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from udctoolbox.core.threads import read_ahead
-from udctoolbox.data.lazy import LazyImage, brightest_if_dim, folder_images, mat_images, sample  # noqa: F401
+from udctoolbox.data.lazy import LazyImage, brightest_if_dim, sample
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.io.colour import Curve, convert
 from udctoolbox.io.development import develop

@@ -100,6 +100,7 @@ def write_frame(path: PathLike, frame: Frame) -> None:
 
 
 def encode(pixels: np.ndarray, suffix: str) -> bytes:
+    """The bytes of an image file that holds bare (H, W, C) pixels."""
     return formats.encode(Frame(pixels), suffix)
 
 
