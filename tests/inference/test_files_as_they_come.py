@@ -148,3 +148,12 @@ def test_a_cameras_model_takes_binned_and_cropped_files_and_says_what_it_assumes
     )
     assert read_frame("out/crop.png").pixels.shape == (16, 30, 3)
     assert udctoolbox.restore(model, whole[:30, :16], window=(4, 2, 16, 30)).shape == (30, 16, 3)
+
+
+@pytest.mark.slow
+def test_a_frame_from_another_camera_is_named(udctool):
+    for display in ("poled", "toled"):
+        udctoolbox.synthesize(f"camera-{display}", output=display, count=1)
+        Path(f"{display}/LQ/00000.png").rename(f"{display}.png")
+    code, _, said = udctool("restore", "lite-poled", "poled.png", "toled.png", "-o", "out")
+    assert code == 0 and "toled.png does not seem" in said and "poled.png does not seem" not in said

@@ -61,7 +61,7 @@ def restore_files(
     if bits is not None and not 9 <= bits <= 16:
         raise InputError(f"The data in a 16-bit file has 9 to 16 bits, not {bits}.")
     runtime, result = Runtime(precision, self_ensemble), Restored()
-    restore = FrameRestorer(ready(model, device), runtime, input_space, Geometry(turn, mirror, window), dng)
+    restore = FrameRestorer(ready(model, device), runtime, input_space, Geometry(turn, mirror, window), doubting=True)
     jobs, say = _plan(one_or_more(inputs), output, dng, result), cache(note)
     if result.skipped:
         note(passed_over(result.skipped))

@@ -2,10 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from udctoolbox.camera.doubt import doubt
+from udctoolbox.camera.model import camera_in
+from udctoolbox.core.console import note
 from udctoolbox.errors import InputError
 from udctoolbox.inference.geometry import describe_view
 from udctoolbox.inference.images import restore_pixels
@@ -36,6 +41,8 @@ class FrameRestorer:
     """How the pixels that a file stores lie on the sensor. Its orientation tag applies after that."""
     keep_raw: bool = False
     """Whether a RAW frame comes back as one, or developed."""
+    doubting: bool = False
+    """Whether a note names each frame that plainly did not come from the model's camera."""
 
     def __post_init__(self) -> None:
         self.runtime.check(self.restorer)
@@ -65,7 +72,8 @@ class FrameRestorer:
             return bits
         highlights = np.quantile(frame.pixels[::2, ::2], 0.999, axis=(0, 1))
         probe = (frame.pixels * np.float32(_PROBE / max(highlights.max(), 1))).clip(max=65535).astype(np.uint16)
-        gain = self(replace(frame, pixels=probe), name).pixels.mean((0, 1)) / probe.mean((0, 1)).clip(min=1)
+        restored = replace(self, doubting=False)(replace(frame, pixels=probe), name)
+        gain = restored.pixels.mean((0, 1)) / probe.mean((0, 1)).clip(min=1)
         return max(bits, bits_to_hold(np.median(gain * highlights) / _OVERSHOOT))
 
     def assumptions(self, frame: Frame) -> Iterator[str]:
@@ -93,8 +101,16 @@ class FrameRestorer:
         # A JPEG's blocks and tables hold for the pixels as they are stored.
         as_stored = (geometry.turn, geometry.mirror) == (frame.geometry.turn, frame.geometry.mirror)
         options: dict[str, Any] = dict(geometry=geometry, compression=frame.compression if as_stored else None)
+        if self.doubting and not geometry.window:
+            options["inspect"] = partial(self._note_doubt, name)
         pixels = restore_pixels(self.restorer, frame.pixels, space, name=name, runtime=self.runtime, **options)
         return replace(frame, pixels=pixels)
+
+    def _note_doubt(self, name: object, frame: Tensor, restored: Tensor) -> None:
+        camera = camera_in(self.restorer)
+        if camera and frame.shape[-2:] == camera.frame_size and (reason := doubt(camera, frame, restored)):
+            remedy = "`udctool adapt` makes a model for another camera."
+            note(f"{name} does not seem to come from this model's camera: {reason}. {remedy}")
 
     def _restore_raw(self, frame: Frame, name: object) -> Frame:
         if self.restorer.info.input_space == "linear":

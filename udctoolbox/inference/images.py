@@ -1,5 +1,6 @@
 """Restoring an image that is in memory."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,8 @@ from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import ModelLike, load_as
 
 Image = TypeVar("Image", np.ndarray, Tensor)
+Inspector = Callable[[Tensor, Tensor], None]
+"""Is shown a frame and its result as the model has them: (1, C, H, W), on the sensor and in the model's space."""
 
 
 def ready(model: ModelLike, device: Device = None) -> Restorer:
@@ -76,13 +79,14 @@ def restore_pixels(
     geometry: Geometry | None = None,
     compression: Compression | None = None,
     runtime: Runtime | None = None,
+    inspect: Inspector | None = None,
 ) -> np.ndarray:
     """Restore (H, W, C) pixels on the restorer's device, into ``dtype`` or their own type."""
     _count_colours(restorer, pixels.shape, name)
     encoding = get_encoding(restorer.info.encoding, restorer.info.input_range[1])
     pixels, dtype = encoding.read(pixels, name), dtype or pixels.dtype
     image = to_tensor(pixels, restorer.device)
-    image = restore_image(restorer, image, input_space, geometry or Geometry(), runtime, compression)
+    image = restore_image(restorer, image, input_space, geometry or Geometry(), runtime, compression, inspect)
     return to_pixels(encoding.encode(image) if encoding.applies_to(dtype) else image, dtype)
 
 
@@ -116,12 +120,15 @@ def restore_image(
     geometry: Geometry,
     runtime: Runtime | None,
     compression: Compression | None = None,
+    inspect: Inspector | None = None,
 ) -> Tensor:
     """Restore (C, H, W) that is decoded and on the restorer's device. Grey stays grey, and alpha passes through."""
     colours, model_space = _count_colours(restorer, image.permute(1, 2, 0).shape), restorer.info.input_space
     frame = convert(geometry.to_sensor(image[None, :colours]), input_space or model_space, model_space)
     frame = frame.expand(-1, restorer.channels, -1, -1)
     restored = restore_view(restorer, frame, runtime or Runtime(), geometry.window, compression)
+    if inspect:
+        inspect(frame, restored)
     if colours != restorer.channels:
         restored = restored.mean(1, keepdim=True)
     restored = geometry.from_sensor(convert(restored, model_space, input_space or model_space)[0])
