@@ -8,6 +8,7 @@ import typer
 import udctoolbox
 from udctoolbox.core.files import check_output
 from udctoolbox.tools.common import Device, Display, Precision, SelfEnsemble, print_table
+from udctoolbox.tools.restore import Mirror, Turn, Window
 
 PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."
 Protocol = Annotated[str | None, typer.Option(help=PROTOCOL_HELP, show_default="standard, or the dataset's own")]
@@ -25,6 +26,9 @@ def evaluate(
     split: Split = None,
     display: Display = None,
     input_space: InputSpace = None,
+    turn: Turn = 0,
+    mirror: Mirror = False,
+    window: Window = None,
     json: Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")] = None,
     precision: Precision = "auto",
     self_ensemble: SelfEnsemble = False,
@@ -43,6 +47,9 @@ def evaluate(
         split=split,
         display=display,
         input_space=input_space,
+        turn=turn,
+        mirror=mirror,
+        window=window,
         precision=precision,
         self_ensemble=self_ensemble,
         device=device,

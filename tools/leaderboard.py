@@ -9,6 +9,7 @@ import udctoolbox
 from udctoolbox.core.files import check_output
 from udctoolbox.tools.common import Device, Display, print_table
 from udctoolbox.tools.evaluate import InputSpace, Metrics, Protocol, Split
+from udctoolbox.tools.restore import Mirror, Turn, Window
 
 _ENTRIES = "Models, folders of outputs, submissions or saved .json results. NAME=PATH names a row."
 _OUTPUT = "Also write this .html, .md, .csv or .json file. Can be repeated."
@@ -26,6 +27,9 @@ def leaderboard(
     split: Split = None,
     display: Display = None,
     input_space: InputSpace = None,
+    turn: Turn = 0,
+    mirror: Mirror = False,
+    window: Window = None,
     cache: Annotated[bool, typer.Option(help="Reuse the scores and timings of unchanged entries.")] = True,
     device: Device = None,
 ) -> None:
@@ -45,6 +49,9 @@ def leaderboard(
         split=split,
         display=display,
         input_space=input_space,
+        turn=turn,
+        mirror=mirror,
+        window=window,
         cache=cache,
         device=device,
     )

@@ -14,6 +14,8 @@ import udctoolbox
 from udctoolbox.evaluation.results import write_result
 from udctoolbox.io.images import read_frame
 
+RELEASED = Path(__file__).parents[1] / "released/format1"
+
 
 def rewrite(folder, change=lambda image: image, **options):
     for path in Path(folder).rglob("*.png"):
@@ -76,6 +78,33 @@ def test_a_turned_pair_scores_as_the_untagged_one_and_as_its_restored_files(make
     udctoolbox.restore_files(model_file, data / "LQ", "out")
     assert udctoolbox.evaluate(model_file, data)["images"] == untagged["images"]
     assert udctoolbox.evaluate("out", data)["images"] == untagged["images"]
+
+
+@pytest.mark.parametrize(
+    ("change", "options"),
+    [
+        (lambda image: image.reduce(2), ()),
+        (lambda image: image.transpose(Image.Transpose.TRANSPOSE), ("--turn", 270, "--mirror")),
+        (lambda image: image.crop((4, 2, 24, 30)), ("--window", 4, 2, 20, 28)),
+    ],
+)
+def test_a_cameras_model_scores_other_views_as_restore_treats_them(udctool, change, options):
+    model = RELEASED / "models/Wiener.safetensors"
+    rewrite(data := shutil.copytree(RELEASED / "pairs", "set"), change)
+    assert udctool("restore", model, "set/LQ", "-o", "out", *options).code == 0
+    done = udctool("evaluate", model, "--data", data, "--json", "model.json", *options)
+    assert done.err.count("binned or scaled") == (not options)
+    assert psnrs(json.loads(Path("model.json").read_text())) == psnrs(udctoolbox.evaluate("out", data))
+
+
+def test_a_cameras_model_scores_jpegs_as_restore_treats_them():
+    model, data = RELEASED / "models/Wiener.safetensors", shutil.copytree(RELEASED / "pairs", Path("set"))
+    for path in list(data.glob("LQ/*")):
+        with Image.open(path) as image:
+            image.save(path.with_suffix(".jpg"), quality=80)
+        path.unlink()
+    udctoolbox.restore_files(model, data / "LQ", "out")
+    assert psnrs(udctoolbox.evaluate(model, data)) == psnrs(udctoolbox.evaluate("out", data))
 
 
 def test_a_declared_colour_space_is_believed_unless_overridden(make_pairs, model_file):

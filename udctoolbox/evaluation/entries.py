@@ -9,17 +9,21 @@ import numpy as np
 
 from udctoolbox.core.caches import digest
 from udctoolbox.core.component import Model, training_data
+from udctoolbox.core.console import note
 from udctoolbox.core.devices import Device
 from udctoolbox.data.archives import zip_images
 from udctoolbox.data.lazy import LazyImage, folder_images, mat_images
 from udctoolbox.data.pairs import Pair, check_same_shape, listing
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.stamps import image_stamp, model_stamp
+from udctoolbox.inference.geometry import describe_view
 from udctoolbox.inference.images import ready, restore_image
 from udctoolbox.inference.runtime import Runtime
+from udctoolbox.io.colour import check_space
 from udctoolbox.io.encodings import get_encoding
 from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import to_pixels, to_tensor
+from udctoolbox.layers.grids import size_of
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.zoo.loading import MODEL_FILE, ModelLike
 
@@ -38,15 +42,26 @@ class Entry:
     """Without one, ``output`` only reads a file, so it is cheap and threads may call it."""
 
 
+@dataclass(frozen=True)
+class Capture:
+    """What the user says about the pairs, beyond what their files declare. It concerns only how models are run."""
+
+    input_space: str | None
+    geometry: Geometry
+    """How the pixels that the files store lie on the sensor."""
+
+    def __post_init__(self) -> None:
+        if self.input_space:
+            check_space(self.input_space)
+
+
 INPUT = Entry("input", lambda pair, degraded, clean: degraded, lambda pair: "input")
 
 
-def open_entry(
-    entry: ModelLike, pairs: Sequence[Pair], device: Device, runtime: Runtime, input_space: str | None
-) -> Entry:
+def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device, runtime: Runtime, capture: Capture) -> Entry:
     """Stored outputs must cover every pair: an entry is never scored on a part of the data."""
     if isinstance(entry, Model) or not _holds_outputs(Path(entry)):
-        return _model_entry(entry, ready(entry, device), runtime, len(pairs), input_space)
+        return _model_entry(entry, ready(entry, device), runtime, len(pairs), capture)
 
     outputs = _stored_outputs(Path(entry), pairs)
     if missing := [pair.name for pair in pairs if pair.name not in outputs]:
@@ -64,8 +79,9 @@ def entry_name(entry: ModelLike) -> str:
     return type(entry).__name__ if isinstance(entry, Model) else str(entry)
 
 
-def _model_entry(entry: ModelLike, restorer: Restorer, runtime: Runtime, count: int, input_space: str | None) -> Entry:
+def _model_entry(entry: ModelLike, restorer: Restorer, runtime: Runtime, count: int, capture: Capture) -> Entry:
     name, info = entry_name(entry), restorer.info
+    say_once = cache(lambda assumption: note(f"{name}: {assumption}"))
 
     def restored(pair: Pair, degraded: np.ndarray, clean: np.ndarray) -> np.ndarray:
         # A model that was trained in another encoding than the protocol's gets the file's floats in its own.
@@ -76,12 +92,18 @@ def _model_entry(entry: ModelLike, restorer: Restorer, runtime: Runtime, count: 
         elif degraded.shape[2] != restorer.channels:
             channels = degraded.shape[2]
             raise InputError(f"{pair.degraded.label} has {channels} channels, but {name} takes {restorer.channels}.")
+        header, geometry = pair.degraded.header(), capture.geometry
         # A camera of format 1 was calibrated on upright frames, which its size gives away.
-        upright = restorer.frame_size == degraded.shape[1::-1] != degraded.shape[:2]
-        turned = pair.degraded.header().geometry if upright else Geometry()
-        runtime.expect(count * degraded[..., 0].size)
+        upright = geometry == Geometry() and restorer.frame_size == degraded.shape[1::-1] != degraded.shape[:2]
+        turned = header.geometry if upright else Geometry()
         frame = turned.from_sensor(to_tensor(degraded, restorer.device))
-        image = turned.to_sensor(restore_image(restorer, frame, input_space or pair.space(), Geometry(), runtime))
+        if assumption := describe_view(restorer, size_of(geometry.to_sensor(frame)), geometry.window):
+            say_once(assumption)
+        # A JPEG's blocks and tables hold only for the pixels as they are stored.
+        compression = None if turned.then(geometry).exif() > 1 else header.compression
+        runtime.expect(count * degraded[..., 0].size)
+        image = restore_image(restorer, frame, capture.input_space or pair.space(), geometry, runtime, compression)
+        image = turned.to_sensor(image)
         if recoded:
             image = get_encoding(pair.encoding).decode(get_encoding(info.encoding).encode(image))
         return to_pixels(image.expand(3, -1, -1) if grey else image, clean.dtype)

@@ -13,14 +13,14 @@ from udctoolbox.core.files import PathLike, cache_dir
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import SCORING, require_set
 from udctoolbox.errors import InputError
-from udctoolbox.evaluation.entries import INPUT, Entry, open_entry
+from udctoolbox.evaluation.entries import INPUT, Capture, Entry, open_entry
 from udctoolbox.evaluation.protocols import Scorer, protocol_for
 from udctoolbox.evaluation.results import Result, ScoredImage, make_result
 from udctoolbox.evaluation.sheets import Sheet
 from udctoolbox.evaluation.stamps import code_stamp, package_was_edited
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.io.colour import check_space
 from udctoolbox.io.encodings import ENCODINGS
+from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import to_tensor
 from udctoolbox.registry import METRICS
 from udctoolbox.zoo.loading import ModelLike
@@ -37,6 +37,9 @@ def evaluate(
     split: str | None = None,
     display: str | None = None,
     input_space: str | None = None,
+    turn: int = 0,
+    mirror: bool = False,
+    window: Window | None = None,
     precision: str = "auto",
     self_ensemble: bool = False,
     device: Device = None,
@@ -45,10 +48,11 @@ def evaluate(
 
     The protocol is ``standard`` unless the data is recognised as that of another. Where ``data`` has several splits,
     the test split is the default, then the validation split. A model's output is rounded to the clean image's depth,
-    so it scores as its saved files would. ``metrics`` adds registered metrics. A model is given the pairs in its own
-    colour space if their files declare another, or if ``input_space`` does. Only the pixels in a pair's mask count.
+    so it scores as its saved files would. ``metrics`` adds registered metrics. Only the pixels in a pair's mask count.
+    ``input_space``, ``turn``, ``mirror`` and ``window`` describe the pairs to a model, as in ``restore``.
     """
-    evaluator = Evaluator(data, protocol, metrics, split, display, input_space, device)
+    capture = Capture(input_space, Geometry(turn, mirror, window))
+    evaluator = Evaluator(data, protocol, metrics, split, display, capture, device)
     runtime = Runtime(precision, self_ensemble)
     (result,) = evaluator.score([evaluator.open(entry, runtime)])
     if runtime.used:
@@ -69,12 +73,10 @@ class Evaluator:
         metrics: Sequence[str],
         split: str | None,
         display: str | None,
-        input_space: str | None,
+        capture: Capture,
         device: Device,
         cache: bool = False,
     ) -> None:
-        if input_space:
-            check_space(input_space)
         self.found = found = require_set(data, [split] if split else SCORING, display)
         self.scorer = scorer = Scorer(protocol or protocol_for(found.encoding()), metrics)
         encoding = scorer.protocol.encoding
@@ -82,13 +84,13 @@ class Evaluator:
             note(f"Taking {data} to hold {ENCODINGS[encoding].summary}: protocol {scorer.name}. --protocol overrides.")
         self.pairs = found.pairs(encoding=encoding)
         self.dataset = {"path": str(data), "split": found.split, "display": found.display}
-        self.input_space, self.device = input_space, pick_device(device)
+        self.capture, self.device = capture, pick_device(device)
         self.memo = Memo(cache_dir("leaderboard"), cache and not package_was_edited())
         self.sheets: dict[str, Sheet] = {}
         self.on_output: Callable[[Entry, Sheet, np.ndarray], object] = lambda entry, sheet, pixels: None
 
     def open(self, entry: ModelLike, runtime: Runtime | None = None) -> Entry:
-        return open_entry(entry, self.pairs, self.device, runtime or Runtime(), self.input_space)
+        return open_entry(entry, self.pairs, self.device, runtime or Runtime(), self.capture)
 
     def score(self, entries: Sequence[Entry]) -> list[Result]:
         """A result for each entry. Pairs are read once for all, and not at all if the cache has their scores."""
@@ -96,7 +98,7 @@ class Evaluator:
         for key, config in self.scorer.configs.items():
             if self.memo.enabled and (code := code_stamp([METRICS.get(config["type"])])):
                 stamps[key] = digest(config, code)
-        settings = self.scorer.name, self.input_space
+        settings = self.scorer.name, self.capture
         self.sheets = {pair.name: Sheet(pair, [INPUT, *entries], stamps, self.memo, settings) for pair in self.pairs}
         todo = [sheet for sheet in self.sheets.values() if sheet.unfinished()]
         with progress_bar() as bar:

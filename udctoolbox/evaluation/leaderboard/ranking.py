@@ -14,7 +14,7 @@ from udctoolbox.core.console import note
 from udctoolbox.core.devices import Device, device_name
 from udctoolbox.core.files import PathLike
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.evaluation.entries import Entry, entry_name
+from udctoolbox.evaluation.entries import Capture, Entry, entry_name
 from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, find_column, make_boards
 from udctoolbox.evaluation.leaderboard.page import Previews
 from udctoolbox.evaluation.leaderboard.published import PUBLISHED
@@ -23,6 +23,7 @@ from udctoolbox.evaluation.protocols import Scorer, find_metric
 from udctoolbox.evaluation.results import Result, read_result
 from udctoolbox.evaluation.scoring import Evaluator
 from udctoolbox.inference.cost import MACS_SIZE, measure
+from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.zoo.loading import ModelLike
 
 
@@ -38,6 +39,9 @@ def leaderboard(
     split: str | None = None,
     display: str | None = None,
     input_space: str | None = None,
+    turn: int = 0,
+    mirror: bool = False,
+    window: Window | None = None,
     cache: bool = True,
     device: Device = None,
 ) -> Standings:
@@ -64,7 +68,8 @@ def leaderboard(
     if fresh := {name: entry for name, (_, entry), result in zip(names, named, saved, strict=True) if not result}:
         if data is None:
             raise InputError(f"{next(iter(fresh))} is not a saved result. To score it, give pairs with --data.")
-        evaluator = Evaluator(data, protocol, metrics, split, display, input_space, device, cache)
+        capture = Capture(input_space, Geometry(turn, mirror, window))
+        evaluator = Evaluator(data, protocol, metrics, split, display, capture, device, cache)
         opened = [replace(evaluator.open(entry), name=name) for name, entry in fresh.items()]
         extra = ["LPIPS"] if lpips and _suits_lpips(evaluator) else []
         extra += [config["type"] for config in evaluator.scorer.configs.values()] + [
