@@ -15,6 +15,8 @@ from udctoolbox.core.component import ModelInfo
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.diffusion.posterior import Posterior
 from udctoolbox.diffusion.pretrained import fetch
+from udctoolbox.inference.geometry import restore_view
+from udctoolbox.inference.runtime import Runtime
 from udctoolbox.layers.tiling import tiled_at_size
 from udctoolbox.restorers.diffusion import Diffusion
 from udctoolbox.training.task import TASKS, Batch
@@ -90,6 +92,7 @@ def test_is_an_ordinary_seeded_model_with_any_sampler(udctool, pairs, sampler):
     assert torch.equal(udctoolbox.restore(path, image), udctoolbox.restore(path, image))
     assert udctoolbox.load(path).sampler.config()["type"] == sampler["type"]
     assert udctool("restore", path, pairs / "LQ" / "0.png", "-o", "out").code == 0
+    assert restore_view(udctoolbox.load(path), image[None, :, :8, :8], Runtime(), (4, 4, 16, 16)).shape == (1, 3, 8, 8)
 
 
 def test_a_samplers_camera_brings_its_training_data_and_licence():

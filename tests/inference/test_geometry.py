@@ -112,3 +112,12 @@ def test_a_camera_stores_its_compression():
     loaded = udctoolbox.load(udctoolbox.save(Wiener(camera=camera.compressing(QUALITY_85)), "model.safetensors")).camera
     assert_close(loaded(clean), JPEG(quality=85)(camera(clean)))
     assert list(loaded.compressing(None).stages) == ["optics", "noise"]
+
+
+@pytest.mark.parametrize("options", [dict(channels=1), dict(channels=4), dict(space="srgb", offset=(2, -2))])
+def test_any_camera_takes_a_binned_and_compressed_crop(options):
+    optics = FittedOptics(frame_size=(40, 60), radius=4, degree=0, cell=2, **options)
+    model = Wiener(camera=Camera(stages=dict(optics=optics, noise=FittedNoise(channels=optics.channels))))
+    frames = torch.full((2, optics.channels, 9, 15), 0.4)
+    with torch.inference_mode():
+        assert_close(restore_view(model, frames, Runtime(), (7, 3, 30, 18), QUALITY_85), frames, atol=5e-3, rtol=0)
