@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 import udctoolbox
-from udctoolbox.core.console import note
 from udctoolbox.tools import psf as shared
 from udctoolbox.tools.common import Device, Display, Exclude, print_table
 
@@ -20,10 +19,12 @@ def calibrate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The camera's .safetensors file.")],
     data: Annotated[Path | None, typer.Argument(help="A folder of one or more pairs.")] = None,
     input_space: Annotated[
-        str | None, typer.Option(help="Of the frames: linear or srgb.", show_default="linear")
+        str | None,
+        typer.Option(help="Of the frames: linear or srgb.", show_default="as the pairs declare or show, else linear"),
     ] = None,
     display: Display = None,
     exclude: Exclude = None,
+    align: Annotated[bool, typer.Option(help="Register the pairs and match their exposure first.")] = True,
     licence: Annotated[str, typer.Option(help="The terms of use to store in the file.")] = "unspecified",
     device: Device = None,
     psf: Annotated[Path | None, _unpaired("A .npy PSF, or a folder of bracketed shots.", metavar="FILE")] = None,
@@ -47,7 +48,7 @@ def calibrate(
     if [data, psf, panel].count(None) != 2:
         raise udctoolbox.InputError("Give one of a folder of pairs, --psf FILE and --panel LAYOUT.")
     both = _given(input_space=input_space, licence=licence)
-    paired = _given(display=display, exclude=exclude or None, device=device)
+    paired = _given(display=display, exclude=exclude or None, device=device, align=None if align else False)
     unpaired = _given(
         size=size,
         transmission=shared.numbers(transmission),
@@ -66,7 +67,6 @@ def calibrate(
         from udctoolbox.workflows.calibration_report import score_table
 
         _refuse(unpaired, "when the camera is fitted to pairs")
-        note(f"Taking the pairs to be {input_space or 'linear'}; --input-space says otherwise.")
         result = udctoolbox.calibrate(data, output, **both, **paired)
         print_table(*score_table(result.findings))
         print(f"Camera: {output}\nReport: {result.report}")

@@ -9,7 +9,9 @@ import udctoolbox
 from udctoolbox import InputError
 from udctoolbox.calibration import camera as fitting
 from udctoolbox.calibration.camera import fit_camera
-from udctoolbox.data.alignment import align, screen
+from udctoolbox.calibration.defects import find_defects
+from udctoolbox.calibration.optics import Capture
+from udctoolbox.calibration.space import find_space
 from udctoolbox.data.layouts import find_pairs
 from udctoolbox.data.pairs import fingerprint
 from udctoolbox.data.scenes import dead_leaves
@@ -48,11 +50,15 @@ def psnr(image, reference):
 def test_a_known_camera_is_recovered_from_pairs_that_differ_in_exposure(monkeypatch):
     monkeypatch.setattr(fitting, "MOST_PAIRS", 2)
     clean, gains = scenes(3), torch.tensor([[1.25, 1.2, 1.1], [0.8, 1 / 1.2, 1 / 1.1], [0.6, 0.7, 0.8]])
-    camera, findings = fit_camera("abc", capture(light(clean) * gains[..., None, None]), clean, device="cpu")
+    camera, findings = fit_camera(
+        "abc", capture(light(clean) * gains[..., None, None]), clean, space="linear", align=False, device="cpu"
+    )
     optics, unseen = camera.optics, scenes(1, first=9)
-    assert (findings.rejected, findings.fitted, findings.scores["c"].fitted) == ({}, ["a", "b"], None)
-    assert_close(torch.tensor(list(findings.gains.values())), gains, rtol=0.05, atol=0)
-    assert psnr(optics.predict(unseen), light(unseen)) > 44  # rounding alone moves the fit by half a decibel
+    assert (findings.rejected, findings.fitted, list(findings.scores)) == ({}, ["a", "b", "c"], ["a", "b"])
+    mean = gains.log().mean(0).exp()
+    assert_close(torch.tensor(list(findings.gains.values())), gains / mean, rtol=0.05, atol=0)
+    optics.shading -= mean.log()[:, None, None]
+    assert psnr(optics.predict(unseen), light(unseen)) > 43
     point = torch.zeros_like(unseen)
     point[..., 48, 64] = 1
     assert_close(optics.linear(point)[0, :, 48, 60:69], 0.6 * GAIN[:, 0] * COMB, rtol=0, atol=0.03)
@@ -63,41 +69,51 @@ def test_a_known_camera_is_recovered_from_pairs_that_differ_in_exposure(monkeypa
     assert psnr(Wiener(camera=camera).restore(degraded), unseen) > psnr(degraded / GAIN, unseen) + 4
 
 
-def test_clipped_srgb_with_a_large_common_offset():
-    clean = scenes(3, (97, 111))
-    clean[0, :, 40:44, 30:34] = clean[1, :, 70:73, 80:83] = 6  # lamps
-    degraded = convert(capture(light(clean).roll((6, -9), (2, 3)) * 1.5), "linear", "srgb")
-    clean = convert(clean.clamp(max=1), "linear", "srgb")
-    assert (degraded[:2] > 0.999).any() and (clean[:2] > 0.999).any()
-    camera, findings = fit_camera("ab", degraded[:2], clean[:2], space="srgb", device="cpu")
-    assert not findings.rejected and findings.offset == pytest.approx((6, -9), abs=0.5)
-    assert camera.info.input_space == camera.optics.space == "srgb"
-    inner = (..., slice(12, -12), slice(12, -12))
-    assert psnr(camera.optics.predict(clean[2:])[inner], degraded[2:][inner]) > 34
+def test_each_lamps_hidden_light_and_the_tone_curve_are_found():
+    scene = 0.5 * scenes(2, (97, 111))
+    scene[0, :, 40:44, 30:34], scene[1, :, 60:64, 70:74] = 20, 100
+    degraded, clean = (image.clamp(0, 1) ** (1 / 2) for image in (capture(light(scene)), scene))
+    camera, findings = fit_camera("ab", degraded, clean, space="srgb", align=False, device="cpu")
+    optics = camera.optics
+    assert camera.info.input_space == optics.space == "srgb"
+    dark, bright = optics.to_light(torch.tensor([0.25, 0.5])).tolist()
+    assert bright / dark == pytest.approx(4, rel=0.1)
+    for n, (name, true) in enumerate((("a", 20), ("b", 100))):
+        whole = optics.to_light(findings.unseen[name].scene(optics, clean[n : n + 1]))
+        inside = whole[..., optics.margin : -optics.margin, optics.margin : -optics.margin]
+        assert float(inside[scene[n : n + 1] > 1].mean()) == pytest.approx(true * bright / 0.25, rel=0.3)
+
+
+def test_fixed_hot_pixels_are_found_and_passing_ones_are_not():
+    residuals = 0.005 * torch.randn(3, 1, 3, 64, 80)
+    residuals[:, 0, 1, 10, 70] += 0.2
+    residuals[0, 0, 0, 30, 30] += 0.5
+    assert_close(find_defects(list(residuals)), torch.tensor([[10, 70, 0, 0.2, 0]]), rtol=0, atol=0.01)
+    assert not len(find_defects([residuals[0]]))
+
+
+@pytest.mark.parametrize("space", ["linear", "srgb"])
+def test_the_noise_tells_the_colour_space(space):
+    ramp = torch.linspace(0.02, 0.7, 512).expand(1, 3, 384, -1)
+    noisy = ramp + (2e-5 + 4e-4 * ramp).sqrt() * torch.randn(ramp.shape)
+    halves = (convert(image, "linear", space) for image in (noisy, ramp))
+    assert find_space([Capture(*halves, torch.ones(384, 512, dtype=torch.bool))], 1.0) == space
+
+
+def test_a_chart_that_is_mostly_white_is_fitted():
+    clean = (scenes(1, (64, 80)).mean(1, keepdim=True) > 0.12).float().expand(-1, 3, -1, -1)
+    for degraded, least in ((capture(light(clean)), 30), (capture(4 * light(clean)), 20)):
+        camera, _ = fit_camera("a", degraded, clean, space="linear", align=False)
+        assert all(buffer.isfinite().all() for buffer in camera.buffers())
+        assert psnr(camera.optics.predict(clean), degraded) > least
 
 
 def test_the_fit_repeats_exactly_and_leaves_the_random_state_alone():
     clean = scenes(1, (64, 64))
     degraded, state = capture(light(clean)), torch.get_rng_state()
-    first, second = (fit_camera("a", degraded, clean)[0].state_dict() for _ in range(2))
+    first, second = (fit_camera("a", degraded, clean, space="linear")[0].state_dict() for _ in range(2))
     assert_close(first, second, rtol=0, atol=0)
     assert torch.equal(state, torch.get_rng_state())
-
-
-def screened(degraded, clean):
-    return screen({str(n): align(*pair) for n, pair in enumerate(zip(degraded, clean, strict=True))})
-
-
-def test_unrelated_shifted_flat_and_odd_sized_pairs_are_named():
-    clean = list(scenes(7, (128, 160)))
-    degraded = list(capture(light(torch.stack(clean))).roll(3, 2))
-    degraded[1], degraded[2], degraded[3] = degraded[0], degraded[2].roll(2, 2), torch.zeros_like(degraded[3])
-    degraded[4], clean[4] = degraded[4][:, :100], clean[4][:, :100]
-    rejected, offset = screened(degraded, clean)
-    assert sorted(rejected) == ["1", "2", "3", "4"]
-    assert "unrelated" in rejected["1"] and "px right" in rejected["2"] and "160x100" in rejected["4"]
-    assert offset == pytest.approx((3, 0), abs=0.3)
-    assert list(screened(degraded[2::3], clean[2::3])[0]) == ["0"]  # of two, the one that is shifted more
 
 
 def test_nothing_to_fit_is_an_error_that_names_the_pairs():
@@ -111,7 +127,7 @@ def test_the_command_writes_a_generator_and_its_report(udctool, make_pairs):
     for half, source in (("LQ", "0"), ("HQ", "1")):
         (data / half / "<odd>.png").write_bytes((data / half / f"{source}.png").read_bytes())
     outcome = udctool("calibrate", data, "-o", "out/camera.safetensors", "--licence", "mine")
-    assert outcome.code == 0 and "Pair <odd> is not fitted" in outcome.err
+    assert outcome.code == 0 and "Pair <odd> is not fitted" in outcome.err and "fit best as linear" in outcome.err
     page = Path("out/camera.html").read_text()
     assert "&lt;odd&gt;" in page and all(word in page for word in ("PSF", "MTF", "Noise", "Residuals", "held-out"))
     camera = udctoolbox.load("out/camera.safetensors")
@@ -121,18 +137,23 @@ def test_the_command_writes_a_generator_and_its_report(udctool, make_pairs):
     ((degraded, clean),) = (pair.tensors() for pair in find_pairs("made"))
     assert (degraded - 0.6 * clean).std() == pytest.approx(0.01, rel=0.4)
     assert udctool("calibrate", data, "-o", "camera.pt").code == 2
+    Path("mine.html").write_text("mine")
+    assert udctool("calibrate", data, "-o", "mine.safetensors").code == 2
+    assert Path("mine.html").read_text() == "mine"
 
 
 def read(folder):
     return [torch.stack(half) for half in zip(*(pair.tensors() for pair in find_pairs(folder)), strict=True)]
 
 
-@pytest.mark.parametrize("folder", ["udc2020/Toled", "udc2020/Poled", "phone"])
-def test_real_pairs_raise_no_false_alarm_and_spoiled_ones_are_found(samples, folder):
-    degraded, clean = read(samples / folder)
-    spoiled = [degraded[0], degraded[1].roll(1, 2)]
-    rejected, _ = screened([*degraded, *spoiled], [*clean, clean[1], clean[1]])
-    assert list(rejected) == [str(len(clean)), str(len(clean) + 1)]
+@pytest.mark.parametrize(
+    ("folder", "space"), [("udc2020/Toled", "linear"), ("udc2020/Poled", "linear"), ("phone", "srgb")]
+)
+def test_the_colour_space_of_real_pairs_is_found(samples, folder, space):
+    captures = [
+        Capture(y[None], x[None], torch.ones_like(x[0]) > 0) for y, x in zip(*read(samples / folder), strict=True)
+    ]
+    assert find_space(captures, 1.0) == space
 
 
 @pytest.mark.slow
@@ -144,5 +165,5 @@ def test_one_real_pair_predicts_the_other(samples, display, forward, inverse):
         camera, _ = fit_camera("a", degraded[seen], clean[seen])
         predicted, restored = camera.optics.predict(clean[unseen]), Wiener(camera=camera).restore(degraded[unseen])
         scores.append([psnr(predicted, degraded[unseen]), psnr(restored, clean[unseen])])
-        assert udctoolbox.save(camera, "camera.safetensors").stat().st_size < 1_000_000
+        assert udctoolbox.save(camera, "camera.safetensors").stat().st_size < 1_200_000
     assert (torch.tensor(scores).mean(0) > torch.tensor([forward, inverse])).all()

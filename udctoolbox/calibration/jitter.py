@@ -10,6 +10,8 @@ from udctoolbox.layers.grids import shrink, size_of
 
 # A fit absorbs part of its own pairs' deviations, and all of a single pair's, so a new capture's are never below these.
 _LEAST_SHIFT_PX, _LEAST_BLUR_PX2, _LEAST_HAZE, _LEAST_GAIN = 0.05, 0.05, 0.005, 0.003
+_HELD_OUT_RATIO = 3.0
+"""How many times the smooth error of a held-out pair exceeds that of a fitted one, on UDC 2020."""
 
 
 def measure(degraded: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
@@ -36,15 +38,19 @@ def measure(degraded: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
     return torch.stack(whole), torch.stack(within).mean(0).clamp(min=0)
 
 
-def fit_jitter(optics: FittedOptics, degraded: Tensor, predicted: Tensor, veil: float, gains: Tensor) -> None:
-    """Set the optics' jitter from the fitted frames, the haze's share of their light, and every pair's gain (N, C)."""
+def fit_jitter(optics: FittedOptics, degraded: Tensor, predicted: Tensor, gains: Tensor) -> None:
+    """Set the optics' jitter from the fitted frames and every pair's gain (N, C)."""
     whole, within = measure(degraded, predicted)
     spread = torch.stack([whole.square().sum(0) / max(1, len(whole) - 1), within]).sqrt()
     optics.shift_jitter = spread[:, :2].clamp(_LEAST_SHIFT_PX, 1)
     optics.blur_jitter = spread[:, 2:].clamp(_LEAST_BLUR_PX2, 0.3)
     block = max(8, min(size_of(degraded)) // 16)
-    smooth_error = shrink(degraded - predicted, block).abs().median() * 1.48 / predicted.mean().clamp(min=1e-6)
-    optics.haze_jitter = (smooth_error / max(veil, 0.05)).clamp(_LEAST_HAZE, 0.3)
+    seen, expected = (optics.to_light(shrink(frames, block)) for frames in (degraded, predicted))
+    smooth_error = (seen - expected).abs().median() * 1.48 / expected.mean().clamp(min=1e-6)
+    haze = optics.haze()
+    veil = float((haze.kernel.sum((1, 2)) * haze.shading.mean((1, 2))).mean())
+    share = veil / max(veil + float(optics.core[0].sum((1, 2)).mean()), 1e-6)
+    optics.haze_jitter = (_HELD_OUT_RATIO * smooth_error / max(share, 0.05)).clamp(_LEAST_HAZE, 0.3)
     exposure = gains.log().mean(1, keepdim=True)
     deviations = [(part - part.mean(0)).square().mean(1).sum() for part in (exposure, gains.log() - exposure)]
     optics.exposure_jitter = (torch.stack(deviations) / max(1, len(gains) - 1)).sqrt().clamp(min=_LEAST_GAIN)

@@ -12,7 +12,9 @@ from udctoolbox.layers.grids import enlarge, shrink, size_of, unwrap, wrap
 _BLOCK, _LAGS, _HOT_DEVIATIONS = 8, 3, 5.0
 
 
-def flat_residual(degraded: Tensor, predicted: Tensor, peak: float) -> tuple[Tensor, Tensor]:
+def flat_residual(
+    degraded: Tensor, predicted: Tensor, peak: float, valid: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The residual without its smooth part, and a mask (N, 1, H, W) of the unclipped half with the least detail.
 
     Errors of the optics gather at edges, and would pass for noise there.
@@ -22,8 +24,10 @@ def flat_residual(degraded: Tensor, predicted: Tensor, peak: float) -> tuple[Ten
     mean = shrink(predicted, _BLOCK)
     detail = (shrink(predicted.square(), _BLOCK) - mean.square()) / (mean.abs() + mean.abs().mean() / 4 + 1e-6)
     detail = detail.mean(1, keepdim=True) + 1e9 * shrink(clipping(predicted / peak), _BLOCK).amax(1, keepdim=True)
-    flat = (detail <= detail.flatten(1).quantile(0.5, 1).view(-1, 1, 1, 1)).float()
-    return residual, F.interpolate(flat, scale_factor=_BLOCK)[..., : size[0], : size[1]]
+    if valid is not None:
+        detail = detail + 1e12 * (shrink(valid.float(), _BLOCK) < 1)
+    flat = (detail <= detail.flatten(1).quantile(0.5, 1, interpolation="lower").view(-1, 1, 1, 1)) & (detail < 1e11)
+    return residual, F.interpolate(flat.float(), scale_factor=_BLOCK)[..., : size[0], : size[1]]
 
 
 def noise_by_level(
@@ -40,12 +44,16 @@ def noise_by_level(
     return total(signal) / count.clamp(min=1), total(residual.square()) / count.clamp(min=1), count
 
 
-def fit_noise(degraded: Tensor, predicted: Tensor, peak: float) -> FittedNoise:
+def fit_noise(degraded: Tensor, predicted: Tensor, peak: float, valid: Tensor | None = None) -> FittedNoise:
     """The sensor that turns the noise-free frames (N, C, H, W) into ones like the real. All are on the CPU."""
     height, width = (n // 2 * 2 for n in size_of(degraded))
     degraded, predicted = degraded[..., :height, :width], predicted[..., :height, :width]
     sensor = FittedNoise(channels=degraded.shape[1], peak=peak, levels=_levels(degraded))
-    residual, mask = flat_residual(degraded, predicted.clamp(max=peak), peak)
+    predicted = predicted.clamp(max=peak)
+    if valid is not None:
+        valid = valid[..., :height, :width]
+        predicted = predicted.where(valid, degraded)
+    residual, mask = flat_residual(degraded, predicted, peak, valid)
     rounding = 1 / (12 * sensor.levels**2) if sensor.levels else 0.0
     ordinary = mask
     for _ in range(2):  # the second pass is without the hot pixels that the first finds
@@ -55,7 +63,9 @@ def fit_noise(degraded: Tensor, predicted: Tensor, peak: float) -> FittedNoise:
         deviation = ((sites * kept).square().sum((0, 2, 3), keepdim=True) / kept.sum().clamp(min=1)).sqrt()
         outliers = (sites.abs() > _HOT_DEVIATIONS * deviation).any(1, keepdim=True).float()
         ordinary = mask * (1 - F.interpolate(F.max_pool2d(outliers, 3, 1, 1), scale_factor=2))
-    sensor.misfit = (residual.square().mean() / sensor.variance(predicted).mean()).clamp(1, 100)
+    # The few blocks around lamps must not make the inverse smooth the whole frame.
+    excess = shrink(residual.square().mean(1, keepdim=True), 32) / sensor.variance(predicted).mean()
+    sensor.misfit = excess.clamp(max=4 * excess.median()).mean().clamp(1, 100)
     covariance = _covariance(sites, ordinary[..., ::2, ::2])
     sensor.correlation = _square_root(covariance)
     sensor.curve = (sensor.curve - rounding).maximum(sensor.curve / 10)

@@ -1,93 +1,186 @@
 """Fitting the whole light path, by turns between the core and everything that is computed on cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.calibration.cells import Cells, Unseen, hiding
 from udctoolbox.calibration.core import fit_core
-from udctoolbox.calibration.haze import Cells, HazeFit
+from udctoolbox.calibration.haze import Effort, HazeFit
 from udctoolbox.calibration.patterns import fit_patterns
+from udctoolbox.camera import tone
 from udctoolbox.camera.optics import FittedOptics, clipping
-from udctoolbox.io.colour import convert
-from udctoolbox.layers.grids import Size, mix, power_of_two, shrink, size_of
+from udctoolbox.layers.grids import Size, field, mix, power_of_two, shrink, size_of
 
-_MOST_TILES = 200
-_ROUNDS = ((4, 200), (2, 150), (2, 100))
-"""How many cells a side are merged for the haze's fit, and its steps."""
+_MOST_TILES, _MOST_RADIUS = 200, 32
+_LOST_ENERGY = 0.01
+"""The share of the core's square norm that may be left to the haze. P-OLED's first orders hold 0.02 of it."""
+_TURNS = (
+    (12_000, Effort(search=150)),
+    (40_000, Effort(search=60, refine=80, rate=0.005)),
+    (150_000, Effort(refine=60)),
+)
+"""For each turn of the haze's fit: how many cells all pairs together may have, and its steps."""
+_JOINT_TURN = (120_000, Effort(pairs=70, search=50, refine=50))
+"""The same for the last turn, which takes in the pairs that the others left out."""
 
 
-def new_optics(shape: tuple[int, ...], offset: tuple[float, float], space: str, peak: float) -> FittedOptics:
+@dataclass
+class Capture:
+    """A pair (1, C, H, W), and the mask (H, W) of its pixels that count."""
+
+    degraded: Tensor
+    clean: Tensor
+    valid: Tensor
+
+
+def _new_optics(shape: Sequence[int], radius: int, **options: Any) -> FittedOptics:
     """Optics with as much freedom as frames (C, H, W) can pin down."""
-    channels, size = shape[0], shape[1:]
-    radius = min(32, power_of_two(min(size)) // 8)
-    far = max(map(abs, offset)) > radius / 4
+    size = shape[1:]
+    degree, cell = min(3, min(size) // 192), max(2, power_of_two(max(size)) // 512)
+    radius = min(max(radius, 2 * cell), power_of_two(min(size)) // 8)
     return FittedOptics(
-        frame_size=size,
-        channels=channels,
-        radius=radius,
-        degree=min(3, min(size) // 192),
-        cell=max(2, power_of_two(max(size)) // 512),
-        offset=[2 * round(along / 2) * far for along in offset],  # even, to keep the Bayer phase
-        space=space,
-        peak=peak,
+        frame_size=size, channels=shape[0], radius=radius, degree=degree, cell=cell, fades_core=True, **options
     )
 
 
-def fit_optics(optics: FittedOptics, degraded: Tensor, clean: Tensor, usable: Tensor, rough: bool = False) -> Tensor:
-    """Fit the optics, in place, to the pairs (N, C, H, W) where ``usable`` (H, W). Returns each pair's gain (N, C).
+def _needed_radius(core: Tensor) -> int:
+    """The least power of two that holds nearly all of a kernel's energy. Taps beyond it would hold mostly noise."""
+    energy, middle, radius = core.square().sum(0), core.shape[-1] // 2, 4
+    while radius < middle:
+        inner = slice(middle - radius * 3 // 4, middle + radius * 3 // 4 + 1)
+        if energy[inner, inner].sum() > (1 - _LOST_ENERGY) * energy.sum():
+            break
+        radius *= 2
+    return radius
 
-    ``rough`` stops after the first turn. Only the core is fitted on the pairs' device. The rest is small, and
-    its gradients repeat exactly only on a CPU.
-    """
-    size, count, device = size_of(clean), len(clean), clean.device
-    clean = optics.to(device).displace(clean)
-    scene, light = convert(clean, optics.space, "linear"), convert(degraded, optics.space, "linear")
-    clipped, valid = clipping(clean / optics.peak), usable & (clipping(degraded / optics.peak) == 0)
-    # Near a clipped clean pixel, or where the offset brings in what lay outside the frame, the light is not known.
-    valid &= _spread(F.max_pool2d(F.max_pool2d(clipped, 8, ceil_mode=True), 3, 1, 1), size) == 0
-    valid &= _inside(size, [abs(along) for along in optics.offset], device)
-    level = light.mean((0, 2, 3)).clamp(min=1e-4)
-    gains = light.mean((2, 3)).clamp(min=1e-4) / scene.mean((2, 3)).clamp(min=1e-4)
-    overall = gains.log().mean(0).exp()
-    gains = gains / overall
-    contrast = sum(scene.clamp(max=1).diff(dim=dim).square().mean() for dim in (-2, -1))
-    optics.scene_contrast = torch.as_tensor(contrast / 2).clamp(min=1e-6)
 
-    def frames() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        inside = _inside(size, [optics.radius // 2 + abs(along) for along in optics.offset], device)
-        gain, black = optics.gain(), optics.black_level()
-        for n in range(count):
-            one = slice(n, n + 1)
-            veil = optics.veil(shrink(scene[one] + optics.highlights.exp()[:, None, None] * clipped[one], optics.cell))
-            target = mix(optics.core_unmix, (light[one] / gains[n, :, None, None].to(device) - black) / gain - veil)
-            brightness = _spread(shrink(light[one], 8), size).clamp(min=0) / level[:, None, None]
-            yield scene[one], target, valid[one] * inside / (brightness + 0.3)
+class OpticsFit:
+    """Fits ``optics``. Only the core is fitted on the pairs' device: the rest repeats exactly only on a CPU."""
 
-    scenes, flares, seen, whole = (shrink(image, optics.cell).cpu() for image in (scene, clipped, light, valid.float()))
-    share = min(1, _MOST_TILES / (count * optics.tiling.shape[0] * optics.tiling.shape[1]))
-    fit_core(optics, frames(), share, rounds=3, first=True)
-    haze = HazeFit(optics, count, level.cpu(), (overall - optics.core[0].sum((1, 2))).maximum(0.05 * overall).cpu())
-    for index, (factor, steps) in enumerate(_ROUNDS[:1] if rough else _ROUNDS):
-        if index:
-            fit_core(optics, frames(), share, rounds=2, first=False)
-        sharp = torch.cat([shrink(optics.blur(one[None]), optics.cell) for one in scene]).cpu()
-        cells = Cells(optics.cell, scenes, flares, sharp, seen, (whole > 0.99).float())
+    def __init__(self, captures: Sequence[Capture], space: str, peak: float, gamma: float = tone.SRGB[0]) -> None:
+        self.captures, self.device, shape = captures, captures[0].clean.device, captures[0].clean.shape[1:]
+        options = dict(space=space, peak=peak, tone=(gamma, 0.0) if space == "srgb" else None)
+        self.optics = optics = _new_optics(shape, _MOST_RADIUS, **options)
+        means, contrasts = [], []
+        for capture in captures:
+            light, scene = optics.to_light(capture.degraded), optics.to_light(capture.clean)
+            means.append(torch.cat([light.mean((2, 3)), scene.mean((2, 3))]).clamp(min=1e-4).cpu())
+            contrasts += [scene.clamp(max=1).diff(dim=dim).square().mean().cpu() for dim in (-2, -1)]
+        seen, shown = torch.stack(means, 1)
+        overall = (seen / shown).log().mean(0).exp()
+        self.level, gains = seen.mean(0), seen / shown / overall
+        self._fit_core(gains[:, :, None, None], None)
+        core = optics.core
+        self.optics = optics = _new_optics(shape, _needed_radius(core[0]), **options)
+        optics.core = F.pad(core, (optics.radius - core.shape[-1] // 2,) * 4)
+        optics.scene_contrast = torch.stack(contrasts).mean().clamp(min=1e-6)
+        self.haze = HazeFit(optics, self.level, (overall - optics.core[0].sum((1, 2))).maximum(0.05 * overall))
+        self.haze.add_pairs(gains, torch.stack([hiding(one.clean, peak).mean().cpu() for one in captures]))
+
+    def gamma(self) -> float:
+        """The tone curve's gamma after the first turn alone. Blur and haze show it, since they add light."""
+        self._fit_haze(self._cells(self.captures), *_TURNS[0])
+        return (self.optics.tone or tone.LINEAR)[0]
+
+    def _fit_haze(self, fine: Cells, most: int, effort: Effort) -> None:
+        factor = self._factor(len(self.captures), most)
+        self.haze.run(fine.coarser(factor), shrink(self.haze.lit(fine).predict(self.optics), factor), effort)
+
+    def run(self) -> None:
+        """Take turns between the haze and the core."""
+        optics, haze = self.optics, self.haze
+        fine = self._cells(self.captures)
+        for turn, (most, effort) in enumerate(_TURNS):
+            if turn:
+                self._fit_core(haze.apply()[0], haze.lit(fine).scene)
+                fine = self._cells(self.captures)
+            self._fit_haze(fine, most, effort)
+            if optics.tone:
+                fine = self._cells(self.captures)
+            fit_patterns(optics, haze.lit(fine), haze.apply()[0])
+        self.fine = fine
+        self._guess_highlights(fine)
+
+    def take_in(self, others: Iterable[Capture], count: int) -> None:
+        """Refine what is smooth with ``count`` more pairs. Each is reduced to large cells as soon as it is read."""
+        optics, haze, (most, effort) = self.optics, self.haze, _JOINT_TURN
+        factor = self._factor(haze.count + count, most)
+        parts, exact = [self.fine.coarser(factor)], [shrink(haze.lit(self.fine).predict(optics), factor)]
+        for capture in others:
+            fine = self._cells([capture])
+            haze.add_pairs(self._gain(fine), fine.clipped.mean((1, 2, 3)))
+            parts.append(fine.coarser(factor))
+            exact.append(shrink(haze.lit(fine, slice(-1, None)).predict(optics), factor))
+        cells = Cells.join(parts)
+        haze.anchor()
+        haze.run(cells, torch.cat(exact), effort)
+        self._guess_highlights(cells)
+
+    def finish(self) -> tuple[Tensor, Unseen]:
+        """Make the camera's gain the mean of all pairs'. Returns each pair's gain (N, C) and unseen light."""
+        optics, (gains, unseen) = self.optics, self.haze.apply()
+        mean = gains.log().mean(0).exp()
+        optics.shading, optics.stray = optics.shading + mean.log(), optics.stray * mean
+        optics.black = optics.black * mean.flatten()
+        return (gains / mean)[:, :, 0, 0], unseen
+
+    def _gain(self, fine: Cells) -> Tensor:
+        """A first guess (1, C) of one pair's gain."""
+        ratio = fine.degraded.clamp(min=1e-4) / fine.predict(self.optics).clamp(min=1e-4)
+        return ratio.flatten(2).median(2).values
+
+    def _factor(self, count: int, most: int) -> int:
+        """How many cells a side to merge, so that ``count`` pairs have no more than ``most``, or 16 a side each."""
+        (rows, columns), factor = size_of(self.optics.cell_gain()), 1
+        while count * rows * columns > most * factor**2 and min(rows, columns) >= 32 * factor:
+            factor *= 2
+        return factor
+
+    def _cells(self, captures: Sequence[Capture]) -> Cells:
+        optics = self.optics.to(self.device)
+        cells = Cells.join([Cells.of(optics, one.degraded, one.clean, one.valid) for one in captures])
         optics.cpu()
-        if index:
-            fit_patterns(optics, cells, gains)
-        gains = haze.run(cells, min(factor, optics.radius // optics.cell // 2), steps)
-        fit_patterns(optics, cells, gains)
-        optics.to(device)
-    return gains
+        return cells
+
+    def _guess_highlights(self, cells: Cells) -> None:
+        """Give the camera the median of the light that the pairs' clipped pixels hide."""
+        hidden = field(self.haze.apply()[1].hidden, size_of(cells.clipped)).exp()
+        area, light = cells.clipped.sum((2, 3)), (cells.clipped * hidden).sum((2, 3))
+        means = (light / area)[(area > 0).all(1)]
+        self.optics.highlights = means.log().median(0).values if len(means) else self.optics.highlights
+
+    def _fit_core(self, gains: Tensor, sources: Tensor | None) -> None:
+        """Fit the core to what the haze of ``sources``, the scenes' cells with their unseen light, leaves."""
+        optics, device, size = self.optics.to(self.device), self.device, self.optics.frame_size
+
+        def frames() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+            inside = F.pad(
+                torch.ones([n - optics.radius for n in size], dtype=torch.bool, device=device),
+                (optics.radius // 2,) * 4,
+            )
+            gain, black = optics.gain(), optics.black_level()
+            for n, capture in enumerate(self.captures):
+                clean, light = capture.clean, optics.to_light(capture.degraded)
+                target = (light / gains[n].to(device) - black) / gain
+                if sources is not None:
+                    target = target - optics.veil(sources[n : n + 1].to(device))
+                # Near a clipped clean pixel the light is known only on cells.
+                near = F.max_pool2d(F.max_pool2d(clipping(clean / optics.peak), 8, ceil_mode=True), 3, 1, 1)
+                near *= near.mean() < 0.75  # a white chart has nothing else
+                known = (_spread(near, size) == 0) & (clipping(capture.degraded / optics.peak) == 0)
+                brightness = _spread(shrink(light, 8).clamp(min=0) / self.level.to(device)[:, None, None], size)
+                weight = (known & capture.valid & inside) / (brightness + 0.3)
+                yield optics.to_light(clean), mix(optics.core_unmix, target), weight
+
+        share = min(1, _MOST_TILES / (len(self.captures) * optics.tiling.shape[0] * optics.tiling.shape[1]))
+        fit_core(optics, frames(), share, rounds=3 if sources is None else 2, first=sources is None)
+        optics.cpu()
 
 
 def _spread(blocks: Tensor, size: Size) -> Tensor:
     return F.interpolate(blocks, scale_factor=8)[..., : size[0], : size[1]]
-
-
-def _inside(size: Size, margins: list[int], device: torch.device) -> Tensor:
-    axes = (torch.arange(n, device=device) for n in size)
-    rows, columns = (axis.minimum(axis.flip(0)) >= margin for axis, margin in zip(axes, margins, strict=True))
-    return rows[:, None] & columns

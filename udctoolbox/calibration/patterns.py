@@ -8,17 +8,22 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fft import irfft2, rfft2
 
+from udctoolbox.calibration.cells import Cells
 from udctoolbox.calibration.core import solve
-from udctoolbox.calibration.haze import Cells
-from udctoolbox.camera.optics import STRAY_CELLS, FittedOptics, Haze
-from udctoolbox.layers.grids import power_of_two, shrink, spline, unwrap, wrap
+from udctoolbox.camera.optics import STRAY_CELLS, FittedOptics
+from udctoolbox.layers.grids import power_of_two, shrink, spline, unwrap, window, wrap
+
+_LAMP_SHARE = 0.02
+"""Scenes with more than this share of their light above twice white get no signed taps."""
 
 
 def fit_patterns(optics: FittedOptics, cells: Cells, gains: Tensor) -> None:
     """Fit each pattern anew to what the rest of the camera does not explain."""
-    seen = cells.degraded / gains[:, :, None, None]
+    seen = cells.degraded / gains
     level = seen.mean((0, 2, 3), keepdim=True).clamp(min=1e-4)
-    weight = cells.valid / (level * (seen.clamp(min=0) + level / 4))
+    weight = (cells.valid > 0.99) * (cells.saturated == 0) / (level * (seen.clamp(min=0) + level / 4))
+    if not weight.any():
+        return
     optics.stripes.zero_()
     optics.bands.zero_()
     light = cells.predict(optics)
@@ -28,7 +33,10 @@ def fit_patterns(optics: FittedOptics, cells: Cells, gains: Tensor) -> None:
     optics.bands = _ripples((error * lit * weight).mT, (lit.square() * weight).mT, len(optics.bands))
     optics.stray.zero_()
     optics.stray = _stray(seen - cells.predict(optics), weight)
-    _fit_orders(optics, cells, (seen - cells.predict(optics)) / optics.cell_gain(), weight)
+    # Signed taps suit scenes of ordinary contrast. Lamps multiply their noise, and show the smooth haze well enough.
+    scene = window(cells.scene, optics.haze().margin, optics.haze().margin, *optics.haze().size)
+    if (scene - 2 * optics.peak).clamp(min=0).sum() < _LAMP_SHARE * scene.sum():
+        _fit_orders(optics, cells, (seen - cells.predict(optics)) / optics.cell_gain(), weight)
 
 
 def _winsorise(error: Tensor, weight: Tensor) -> Tensor:
@@ -59,24 +67,24 @@ def _ripples(evidence: Tensor, weight: Tensor, knots: int) -> Tensor:
 
 
 def _stray(error: Tensor, weight: Tensor) -> Tensor:
-    """The error that the pairs share, where it is well above its usual size."""
-    total = shrink(weight, STRAY_CELLS).sum(0)
-    mean = shrink(error * weight, STRAY_CELLS).sum(0) / (total + 1e-12)
-    if len(error) > 1:  # flare in one pair is not stray light, so a vote for none breaks ties
-        each = shrink(error * weight, STRAY_CELLS) / (shrink(weight, STRAY_CELLS) + 1e-12)
-        mean = F.pad(each, (0, 0, 0, 0, 0, 0, 0, 1 - len(each) % 2)).quantile(0.5, 0)
-    mean = (mean + F.avg_pool2d(mean, 3, 1, 1, count_include_pad=False)) / 2
-    energy = F.avg_pool2d((mean.square() * total).mean(0, keepdim=True), 3, 1, 1, count_include_pad=False)
-    return mean * (1 - 3.0 * energy.median() / (energy + 1e-20)).clamp(min=0)
+    """The error that the pairs share, where it is well above both its usual size and its standard error."""
+    total, weighted = shrink(weight, STRAY_CELLS), shrink(error * weight, STRAY_CELLS)
+    nearby = _smooth(weighted, 3, 3) / (_smooth(total, 3, 3) + 1e-12)
+    prior = 0.25 * total.mean() + 1e-12  # this fills masked blocks from their neighbours
+    each = (weighted + prior * nearby) / (total + prior)
+    mean = each.mean(0)
+    energy = _smooth(mean.square().mean(0, keepdim=True), 3, 3)
+    doubt = _smooth(each.var(0).mean(0, keepdim=True), 3, 3) / len(each) if len(each) > 1 else 0
+    return mean * (1 - (2.5 * energy.median() + 2 * doubt) / (energy + 1e-20)).clamp(min=0)
 
 
 def _fit_orders(optics: FittedOptics, cells: Cells, error: Tensor, weight: Tensor) -> None:
     """Least squares on the error's detail. A tap may be about as large as the smooth haze there, or as it last was."""
-    haze, reach = Haze(optics, optics.cell), optics.orders.shape[-1] // 2
+    haze, reach = optics.haze(), optics.orders.shape[-1] // 2
     (rows, columns), margin, period = haze.size, haze.margin, haze.period
     square = torch.fft.fftfreq(period[0])[:, None].square() + torch.fft.rfftfreq(period[1]).square()
     highpass = square / (square + 0.02**2)
-    spectra = haze.spectrum(cells.source(optics), haze.surround) * highpass
+    spectra = haze.spectrum(cells.scene) * highpass
     error = haze.cells(haze.spectrum(_winsorise(error, weight)) * highpass) / haze.shading
     frame = (margin, period[1] - columns - margin, margin, period[0] - rows - margin)
     # The normal matrix on a grid of twice the kernel's side; the taper keeps it positive.

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
-from torch.fft import rfft2
 
 from udctoolbox.camera.derived import derived
 from udctoolbox.camera.noise import FittedNoise
 from udctoolbox.camera.optics import FittedOptics
-from udctoolbox.layers.grids import binned, enlarge, mix, shrink, wrap
+from udctoolbox.layers.grids import enlarge, mix, shrink, window
 
 _HAZE_STEPS, _HAZE_RELAXATION = 6, 0.8
 _GREY = 0.9
@@ -50,7 +50,7 @@ def noise_variance(optics: FittedOptics, sensor: FittedNoise, frame: Tensor) -> 
 def _on_cells(optics: FittedOptics) -> tuple[Tensor, Tensor, Tensor]:
     """The mean core's spectrum, its gain's variation over the frame, and the spectrum that undoes core and haze."""
     haze = optics.haze()
-    core = rfft2(wrap(binned(optics.core[0], optics.cell), haze.period))
+    core = haze.core(optics)
     variation = optics.core_gain(haze.size) - optics.core[0].sum((1, 2), keepdim=True)
     # ONNX has no complex numbers, so anything but a product is done on pairs of reals.
     total = torch.view_as_real(core) + torch.view_as_real(haze.transfer) * haze.shading.mean((1, 2)).view(-1, 1, 1, 1)
@@ -66,12 +66,28 @@ def dehaze(optics: FittedOptics, light: Tensor) -> Tensor:
     """
     light = (light - optics.black_level()) / optics.gain()
     haze, seen, (core, variation, undo) = optics.haze(), shrink(light, optics.cell), _on_cells(optics)
+
+    def spectra(scene: Tensor) -> tuple[Tensor, Tensor]:
+        """Of the scene with its surroundings, as the core and as the haze see them."""
+        if not optics.fades_core:
+            return haze.spectrum(scene), haze.spectrum(scene, haze.surround)
+        # A lamp near the edge says nothing of one beyond it, so only light up to white is mirrored.
+        shown = scene.clamp(max=optics.peak)
+        mirrored = window(shown, -haze.margin, -haze.margin, *haze.surround.shape) * haze.surround
+        spectrum = haze.spectrum(mirrored + F.pad(scene - shown, (haze.margin,) * 4))
+        return spectrum, spectrum
+
     scene = haze.cells(haze.spectrum(seen) * undo)
     for _ in range(_HAZE_STEPS):
-        sharp = haze.cells(haze.spectrum(scene) * core) + variation * scene
-        error = mix(optics.core_unmix, seen - haze(scene)) - sharp
+        for_core, for_haze = spectra(scene)
+        sharp = haze.cells(for_core * core) + variation * scene
+        error = mix(optics.core_unmix, seen - haze.of_spectrum(for_haze)) - sharp
         scene = scene + _HAZE_RELAXATION * haze.cells(haze.spectrum(error) * undo)
-    return mix(optics.core_unmix, light - enlarge(haze(scene), optics.cell, optics.frame_size))
+    for_core, for_haze = spectra(scene)
+    veil = mix(optics.core_unmix, haze.of_spectrum(for_haze))
+    if optics.fades_core:  # `deblur` takes the surroundings to be the plain mirror image
+        veil = veil + haze.cells(for_core * core) - haze.cells(haze.spectrum(scene) * core)
+    return mix(optics.core_unmix, light) - enlarge(veil, optics.cell, optics.frame_size)
 
 
 def deblur(optics: FittedOptics, sharp: Tensor, noise: Tensor, penalties: Sequence[float]) -> Tensor:

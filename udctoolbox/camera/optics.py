@@ -17,6 +17,7 @@ from udctoolbox.io.colour import check_space, convert
 from udctoolbox.layers.grids import (
     Size,
     Tiling,
+    binned,
     enlarge,
     field,
     inverse_rows,
@@ -60,6 +61,8 @@ class FittedOptics(Degradation):
         space: ``"srgb"`` if images are decoded before the light is mixed and encoded after it.
         peak: The value at which frames clip.
         tone: Gamma and shoulder of a fitted tone curve, which then takes the place of the curve of ``space``.
+        fades_core: Whether ``outside`` dims the surroundings for the core as well as for the haze.
+        defects: How many pixels have a fixed error, as hot pixels do.
     """
 
     example = dict(frame_size=(37, 50), radius=4, degree=1, cell=2)
@@ -85,6 +88,8 @@ class FittedOptics(Degradation):
     black: Tensor
     stray: Tensor
     """Light that is in every frame, such as the ghost of a lamp, on blocks of ``STRAY_CELLS`` cells."""
+    defects: Tensor
+    """(count, 2 + C): the row and column of a pixel, and the light that it adds in every frame."""
     stripes: Tensor
     """(knots, cells across) and ``bands``, its transpose: ripples in the gain, such as the display's moire."""
     bands: Tensor
@@ -111,6 +116,8 @@ class FittedOptics(Degradation):
         space: str = "linear",
         peak: float = 1.0,
         tone: Sequence[float] | None = None,
+        fades_core: bool = False,
+        defects: int = 0,
     ) -> None:
         super().__init__()
         check_space(space)
@@ -118,6 +125,7 @@ class FittedOptics(Degradation):
         self.channels, self.radius, self.degree, self.cell = channels, radius, degree, cell
         self.offset, self.space, self.peak = (offset[0], offset[1]), space, peak
         self.tone = None if tone is None else (tone[0], tone[1])
+        self.fades_core = fades_core
         core = torch.zeros((degree + 1) * (degree + 2) // 2, channels, 2 * radius + 1, 2 * radius + 1)
         core[0, :, radius, radius] = 1
         knots = _KNOTS if frame_size[1] > frame_size[0] else _KNOTS[::-1]
@@ -145,6 +153,7 @@ class FittedOptics(Degradation):
             scene_contrast=torch.tensor(1e-3),
         ).items():
             self.register_buffer(name, value)
+        self.register_buffer("defects", torch.zeros(defects, 2 + channels), persistent=defects > 0)
 
     @replayed
     def forward(self, image: Tensor) -> Tensor:
@@ -173,9 +182,15 @@ class FittedOptics(Degradation):
 
     def extend(self, scene: Tensor) -> Tensor:
         """A scene of the frame's size with the margin that the camera assumes: its mirror image, fading outwards."""
-        height, width = (n + 2 * self.margin for n in self.frame_size)
-        fading = F.interpolate(self.haze().surround[None, None], scale_factor=self.cell)[..., :height, :width]
-        return self.from_light(window(self.to_light(scene), -self.margin, -self.margin, height, width) * fading)
+        return self.from_light(self._surround(self.to_light(scene)))
+
+    def fading(self) -> Tensor:
+        """The gain on the mirror image at each pixel of the frame with its margin. It is 1 inside the frame."""
+        return _fading(self.outside, self.frame_size, self.margin)
+
+    def _surround(self, light: Tensor) -> Tensor:
+        fading = self.fading()
+        return window(light, -self.margin, -self.margin, *size_of(fading)) * fading
 
     def _capture(self, clean: Tensor, jitter: bool) -> Tensor:
         (height, width), (rows, columns), margin = size_of(clean), self.frame_size, self.margin
@@ -217,7 +232,12 @@ class FittedOptics(Degradation):
         return (field(self.shading, (rows, columns)) + stripes + bands.T).exp()[None]
 
     def black_level(self) -> Tensor:
-        return enlarge(self.cell_black_level(), self.cell, self.frame_size)
+        level = enlarge(self.cell_black_level(), self.cell, self.frame_size)
+        if not len(self.defects):
+            return level
+        index = self.defects[:, 0].long() * self.frame_size[1] + self.defects[:, 1].long()
+        added = self.defects[:, 2:].T
+        return level[0].flatten(1).scatter_add(1, index.expand_as(added), added).view(level.shape)
 
     def cell_black_level(self) -> Tensor:
         size = (self.bands.shape[1], self.stripes.shape[1])
@@ -246,6 +266,8 @@ class FittedOptics(Degradation):
     def blur(self, scene: Tensor, jitter: bool = False) -> Tensor:
         """The scene, with or without its margin, through the core alone."""
         tiling, device = self.tiling, scene.device
+        if self.fades_core and size_of(scene) == self.frame_size:
+            scene = self._surround(scene)
         weights, terms = self.core_terms()
         down, right = tiling.frequencies(device)
 
@@ -277,36 +299,30 @@ class FittedOptics(Degradation):
 
 
 class Haze:
-    """A camera's haze as an operator on cells of any side; a fit uses large ones first."""
+    """A camera's haze as an operator on cells of any side; a fit uses large ones first, with its own ``log_polar``."""
 
     def __init__(self, optics: FittedOptics, cell: int, lookup: Tensor | None = None) -> None:
         self.size = (-(-optics.frame_size[0] // cell), -(-optics.frame_size[1] // cell))
         self.margin = min(self.size) // 4
-        self.period = (power_of_two(2 * self.size[0]), power_of_two(2 * self.size[1]))
+        if lookup is None:
+            lookup = log_polar(optics, cell, (power_of_two(2 * self.size[0]), power_of_two(2 * self.size[1])))
+        self.cell, self.lookup = cell, lookup
+        self.period = (lookup.shape[1], lookup.shape[2])
         self.matrix = optics.haze_mix.clone()
         self.shading = field(optics.haze_shading, self.size).exp()
-        self.lookup = self._log_polar(optics, cell) if lookup is None else lookup
         density = optics.haze_profile[:, :, None] + optics.haze_pattern
         density = torch.cat([density, density[:, :, :1]], 2)
-        sampled = F.grid_sample(density[None], self.lookup[..., :2], padding_mode="border", align_corners=True)
-        self.kernel = sampled[0].exp() * self.lookup[..., 2]
+        sampled = F.grid_sample(density[None], lookup[..., :2], padding_mode="border", align_corners=True)
+        self.kernel = sampled[0].exp() * lookup[..., 2]
         """The share of a cell's light that lands on each other cell, with offset zero at index 0."""
         if cell == optics.cell:
             self.kernel = self.kernel + wrap(optics.orders, self.period)
         self.transfer = rfft2(self.kernel)
-        top, bottom, left, right = (optics.outside @ _hats(self.margin, optics.core.device)).exp()
-        rows = torch.cat([top.flip(0), top.new_ones(self.size[0]), bottom])
-        self.surround = rows[:, None] * torch.cat([left.flip(0), top.new_ones(self.size[1]), right])
+        self.surround = _fading(optics.outside, self.size, self.margin)
 
-    def _log_polar(self, optics: FittedOptics, cell: int) -> Tensor:
-        """For each offset: its place in the table, and its area in units of log radius and full turns."""
-        down, right = (torch.arange(n, device=optics.core.device).float() for n in self.period)
-        down, right = (axis - len(axis) * (axis >= len(axis) // 2) for axis in (down, right))
-        soft = optics.radius / 2  # the haze is flat inside this, where the core does the work
-        square = (down[:, None].square() + right.square()) * cell**2 + soft**2
-        radius = (square / soft**2).log() / math.log(max(optics.frame_size) / soft) - 1
-        angle = torch.atan2(down[:, None].expand(self.period), right.expand(self.period) + 1e-6) / torch.pi
-        return torch.stack([angle, radius, cell**2 / (2 * torch.pi * square)], -1)[None]
+    def core(self, optics: FittedOptics) -> Tensor:
+        """The spectrum of the frame's mean core on these cells."""
+        return rfft2(wrap(binned(optics.core[0], self.cell), self.period))
 
     def spectrum(self, cells: Tensor, surround: Tensor | None = None) -> Tensor:
         """The spectrum of the cells. If they lack the margin, it is their mirror image times ``surround``."""
@@ -321,14 +337,32 @@ class Haze:
         top, (height, width) = self.margin, self.size
         return inverse_rows(spectrum, self.period[1], slice(top, top + height))[..., top : top + width]
 
+    def of_spectrum(self, spectrum: Tensor) -> Tensor:
+        return self.shading * mix(self.matrix, self.cells(spectrum * self.transfer))
+
     def __call__(self, cells: Tensor) -> Tensor:
-        return self.shading * mix(self.matrix, self.cells(self.spectrum(cells, self.surround) * self.transfer))
+        return self.of_spectrum(self.spectrum(cells, self.surround))
 
 
-def _hats(count: int, device: torch.device) -> Tensor:
-    """Linear interpolation (knots, count) between knots that are closer together near the frame."""
-    position = ((torch.arange(count, device=device) + 0.5) / count).sqrt() * (_OUTSIDE_KNOTS - 1)
-    return (1 - (position - torch.arange(_OUTSIDE_KNOTS, device=device)[:, None]).abs()).clamp(min=0)
+def log_polar(optics: FittedOptics, cell: int, period: Size) -> Tensor:
+    """For each offset between cells: its place in the haze's table, and its area in units of log radius and turns."""
+    down, right = (torch.arange(n, device=optics.core.device).float() for n in period)
+    down, right = (axis - len(axis) * (axis >= len(axis) // 2) for axis in (down, right))
+    soft = optics.radius / 2  # the haze is flat inside this, where the core does the work
+    square = (down[:, None].square() + right.square()) * cell**2 + soft**2
+    square = square + (cell**2 - optics.cell**2) / 7  # about what averaging over larger cells does to the peak
+    radius = (square / soft**2).log() / math.log(max(optics.frame_size) / soft) - 1
+    angle = torch.atan2(down[:, None].expand(period), right.expand(period) + 1e-6) / torch.pi
+    return torch.stack([angle, radius, cell**2 / (2 * torch.pi * square)], -1)[None]
+
+
+def _fading(outside: Tensor, size: Size, margin: int) -> Tensor:
+    """Ones of ``size``, in a margin that is interpolated between knots which are closer together near the frame."""
+    position = ((torch.arange(margin, device=outside.device) + 0.5) / margin).sqrt() * (_OUTSIDE_KNOTS - 1)
+    hats = (1 - (position - torch.arange(_OUTSIDE_KNOTS, device=outside.device)[:, None]).abs()).clamp(min=0)
+    top, bottom, left, right = (outside @ hats).exp()
+    rows = torch.cat([top.flip(0), top.new_ones(size[0]), bottom])
+    return rows[:, None] * torch.cat([left.flip(0), top.new_ones(size[1]), right])
 
 
 def clipping(image: Tensor) -> Tensor:

@@ -10,7 +10,6 @@ from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.corrections import Correction, Measurement, measure, settle
 from udctoolbox.data.lazy import LazyImage
 from udctoolbox.data.pairs import Pair, fingerprint, scene_fingerprint
-from udctoolbox.data.screening import align, screen  # noqa: F401
 from udctoolbox.io.colour import SPACES
 from udctoolbox.io.encodings import Encoding, get_encoding
 from udctoolbox.io.frame import Frame, Header

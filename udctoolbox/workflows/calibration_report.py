@@ -1,6 +1,5 @@
 """The page that shows a calibration."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.layers.grids import wrap
 from udctoolbox.reports.page import Report, new_figure, viewable
 
-_RESIDUAL_GAIN = 10
+_RESIDUAL_GAIN, _SHOWN = 10, 3
 
 
 def score_table(findings: Findings) -> tuple[list[str], list[list[str]]]:
@@ -24,7 +23,7 @@ def score_table(findings: Findings) -> tuple[list[str], list[list[str]]]:
     rows = [
         [
             name,
-            "none" if score.fitted is None else f"{score.fitted:.2f}",
+            f"{score.fitted:.2f}",
             f"{score.held_out:.2f}",
             f"{score.gain_alone:.2f}",
             " ".join(f"{gain:.3f}" for gain in findings.gains[name]),
@@ -35,8 +34,8 @@ def score_table(findings: Findings) -> tuple[list[str], list[list[str]]]:
 
 
 @torch.no_grad()
-def write_report(path: Path, camera: Camera, findings: Findings, pairs: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-    """Write the report, with pictures of ``pairs``: degraded and clean images by name."""
+def write_report(path: Path, camera: Camera, findings: Findings) -> None:
+    """Write the report, with pictures of the first pairs."""
     optics, sensor, space = camera.optics, camera.sensor, camera.info.input_space
     report = Report(f"Calibration of {path.stem}")
     (height, width), (down, right) = optics.frame_size, findings.offset
@@ -44,16 +43,17 @@ def write_report(path: Path, camera: Camera, findings: Findings, pairs: Mapping[
         f"Fitted to {len(findings.fitted)} of {len(findings.gains) + len(findings.rejected)} pairs of {width}x{height} "
         f"pixels, taken to be {space}. The PSF's peak lies {down:.1f} px down and {right:.1f} px right."
     )
-    if space != optics.space:
-        report.text("Decoding sRGB did not explain the frames better, as after tone mapping, so they are not decoded.")
+    if optics.tone:
+        report.text("The fitted tone curve has a gamma of {:.2f} and a shoulder of {:.2f}.".format(*optics.tone))
+    for name, correction in findings.changed.items():
+        report.text(f"Pair {name} was aligned: {correction}.")
     for name, reason in findings.rejected.items():
         report.text(f"Pair {name} is not fitted: {reason}.", warning=True)
 
     report.heading("Error on held-out data")
     report.text(
         "PSNR of the noise-free prediction against the real degraded frame, so the noise limits it. One block in 25 of "
-        "each fitted pair is held out. Those blocks share their scene with the fit: expect less on a new scene. A pair "
-        "with no fitted pixels is held out whole, but for its gain."
+        "each fitted pair is held out. Those blocks share their scene with the fit: expect less on a new scene."
     )
     report.table(*score_table(findings))
     report.heading("PSF and MTF")
@@ -62,9 +62,9 @@ def write_report(path: Path, camera: Camera, findings: Findings, pairs: Mapping[
     report.heading("Shading and stray light")
     _draw_fields(report, optics)
 
+    pairs = {name: findings.pairs[name].tensors() for name in list(findings.scores)[:_SHOWN]}
     predicted = {
-        name: optics.expose(optics.predict(clean[None]), findings.gains[name]).clamp(0, sensor.peak)
-        for name, (_, clean) in pairs.items()
+        name: findings.predict(optics, name, clean[None]).clamp(0, sensor.peak) for name, (_, clean) in pairs.items()
     }
     report.heading("Noise")
     _draw_noise(report, sensor, torch.stack([pair[0] for pair in pairs.values()]), torch.cat(list(predicted.values())))
@@ -73,7 +73,7 @@ def write_report(path: Path, camera: Camera, findings: Findings, pairs: Mapping[
         residual = viewable(0.5 + _RESIDUAL_GAIN * (degraded - predicted[name][0]), "srgb")
         frames = {f"{name}: real": viewable(degraded, space), "predicted": viewable(predicted[name][0], space)}
         report.images({**frames, f"their difference, times {_RESIDUAL_GAIN}": residual})
-    report.write(path)
+    report.write(path, by="calibrate")
 
 
 def _colours(channels: int) -> list[str]:
@@ -151,4 +151,6 @@ def _draw_noise(report: Report, sensor: FittedNoise, degraded: Tensor, predicted
     phases.set_xticks(range(4), ["top left", "top right", "bottom left", "bottom right"])
     phases.set(title="Relative deviation by position in a Bayer block")
     hot = float(sensor.hot_rate.sum()) / 4 * 1e6
-    report.figure(figure, f"The sensor's noise. {hot:.0f} pixels in a million are hot.")
+    report.figure(
+        figure, f"The sensor's noise. {hot:.0f} pixels in a million are hot at random, beside the fixed ones."
+    )
