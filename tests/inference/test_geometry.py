@@ -24,9 +24,9 @@ from udctoolbox.restorers.wiener import Wiener
 QUALITY_85 = Compression(*map(tuple, standard_tables(85).flatten(1).tolist()), (2, 2))
 
 
-def hazy_camera(size=(96, 128), variance=1e-7, levels=0):
+def hazy_camera(size=(96, 128), variance=1e-7, levels=0, **options):
     """A tinted core under more haze than it has light, and shading that differs from left to right."""
-    optics, noise = FittedOptics(frame_size=size, radius=4, degree=0, cell=2), FittedNoise(levels=levels)
+    optics, noise = FittedOptics(frame_size=size, radius=4, degree=0, cell=2, **options), FittedNoise(levels=levels)
     optics.core *= torch.tensor([0.2, 0.2, 0.12])[:, None, None]
     optics.haze_profile.fill_(-1.7)
     optics.shading += torch.linspace(-0.3, 0.3, optics.shading.shape[2])
@@ -105,6 +105,15 @@ def test_jpeg_is_allowed_for_with_or_without_its_tables():
     frames = JPEG(quality=85)(frames)
     told, detected = (psnr(restore_view(model, frames, Runtime(), None, c), clean) for c in (QUALITY_85, None))
     assert told > psnr(Runtime()(model, frames), clean) + 0.2 and detected == pytest.approx(told, abs=0.1)
+
+
+@pytest.mark.parametrize("binned", [True, False])
+def test_a_known_hot_pixel_leaves_no_dot(binned):
+    camera, clean = hazy_camera(defects=1), torch.full((1, 3, 96, 128), 0.4)
+    camera.optics.defects[0] = torch.tensor([41, 60, 0.3, 0, 0])
+    frames = camera.view(Geometry(scale=0.5))(clean) if binned else JPEG(quality=85)(camera(clean))
+    restored = restore_view(Wiener(camera=camera), frames, Runtime(), None, None if binned else QUALITY_85)
+    assert (restored - 0.4).abs().max() < (0.02 if binned else 0.15)  # left smeared: 0.09 and 0.4
 
 
 def test_a_camera_stores_its_compression():

@@ -10,6 +10,7 @@ becomes ``c^5 / (c^4 + t^4)``, with
 where ``sigma`` is the sensor's noise in that block and ``q`` the file's quantisation step at that frequency.
 """
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
@@ -17,10 +18,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udctoolbox.camera.inverse import core_sum
-from udctoolbox.degradations.compression import FROM_YCC, TO_YCC, dct, idct, subsample
+from udctoolbox.camera.optics import FittedOptics
+from udctoolbox.degradations.compression import FROM_YCC, TO_YCC, compress, dct, idct, subsample
 from udctoolbox.degradations.jpeg_traces import detect_compression
 from udctoolbox.io.frame import Compression
-from udctoolbox.layers.grids import mix, shrink, size_of, window
+from udctoolbox.layers.grids import enlarge, mix, shrink, size_of, window
 
 if TYPE_CHECKING:
     from udctoolbox.camera.model import Camera
@@ -31,6 +33,7 @@ _CHROMA_K = (2.0, 2.0, 1.2)  # at full, half and quarter resolution: the errors 
 _STEP_SHARE = 0.3
 _FINE_STEP = 2.0  # in deviations of the noise. Finer steps leave the noise as it was, and sigma is faded out
 _FAINT = 1.5 / 255  # noise that is below this after the inverse is hardly worth removing from a binned frame
+_GREY = 128 / 255  # JPEG stores this level exactly
 _SHIFTS = ((0, 0), (4, 4), (2, 6), (6, 2))
 
 
@@ -41,10 +44,15 @@ def deblock(camera: "Camera", frames: Tensor, compression: Compression | None = 
     """
 
     def one(frame: Tensor, found: Compression) -> Tensor:
-        steps = frame.new_tensor([found.luma, found.chroma]).view(2, 8, 1, 8) / 255
+        steps = frame.new_tensor([found.luma, found.chroma]).view(2, 8, 1, 8)
         noise = _noise(camera, frame) * min(scale, 1) ** 2
-        noise = noise / (1 + noise[:, :1] * (_FINE_STEP / steps[0].mean()).square())
-        return _denoise(camera, frame, noise, steps, found.subsampling == (2, 2))
+        noise = noise / (1 + noise[:, :1] * (255 * _FINE_STEP / steps[0].mean()).square())
+        denoise = partial(_denoise, camera, noise=noise, steps=steps / 255, subsampled=found.subsampling == (2, 2))
+        if not len(camera.optics.defects) or size_of(frame) != camera.frame_size:
+            return denoise(frame)
+        excess = defect_excess(camera.optics, frame)
+        kept = compress(_GREY + excess, steps[:, :, 0], found.subsampling) - _GREY
+        return denoise(frame - kept) + excess
 
     each = [compression or detect_compression(frame) for frame in frames]
     if not any(each) or frames.shape[1] not in (1, 3):
@@ -60,6 +68,15 @@ def denoise_enlarged(camera: "Camera", frames: Tensor, scale: float) -> Tensor:
     amplified = noise[:, :1] / core_sum(camera.optics).mean().square()
     share = min(1.0, 2 * (1 - scale)) * amplified / (amplified + (_FAINT * camera.optics.peak) ** 2)
     return _denoise(camera, frames, noise * share, frames.new_zeros(2, 8, 1, 8), scale <= 0.5)
+
+
+def defect_excess(optics: FittedOptics, frames: Tensor, top: int = 0, left: int = 0) -> Tensor:
+    """What the camera's hot pixels add to the values of frames that lie there on the sensor.
+
+    Binning and JPEG smear them. The inverse subtracts them as single pixels, so they are made single pixels again.
+    """
+    light = optics.black_level() - enlarge(optics.cell_black_level(), optics.cell, optics.frame_size)
+    return optics.from_light(optics.to_light(frames) + window(light, top, left, *size_of(frames))) - frames
 
 
 def _to_ycc(frames: Tensor) -> Tensor:

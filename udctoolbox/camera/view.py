@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.camera.deblocking import denoise_enlarged
+from udctoolbox.camera.deblocking import defect_excess, denoise_enlarged
 from udctoolbox.camera.outpainting import outpaint
 from udctoolbox.errors import InputError
 from udctoolbox.io.geometry import Geometry, Window
@@ -41,11 +41,13 @@ class View:
 
     def complete(self, frames: Tensor) -> Tensor:
         """The whole frames that the sensor probably recorded."""
-        frames, (_, _, width, height) = self.geometry.to_sensor(frames), self.window
+        frames, (left, top, width, height) = self.geometry.to_sensor(frames), self.window
         with torch.autocast(frames.device.type, enabled=False):
             part = resize(frames.float(), (height, width))
             if frames.shape[3] < width:
-                part = denoise_enlarged(self.camera, part, frames.shape[3] / width)
+                excess = defect_excess(self.camera.optics, part, top, left)
+                smeared = resize(resize(excess, size_of(frames)), (height, width))
+                part = denoise_enlarged(self.camera, part - smeared, frames.shape[3] / width) + excess
             return part if size_of(part) == self.camera.frame_size else outpaint(self.camera.optics, part, self.window)
 
     def apply(self, restore: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
