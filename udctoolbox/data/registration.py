@@ -210,10 +210,22 @@ def with_flow(degraded: np.ndarray, clean: np.ndarray, warp: Warp, lamps: np.nda
     grid = size_of(degraded)
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     flow = solver.calc(_bytes(detail(degraded, 12)), _bytes(detail(clean, 12)), None)  # type: ignore[call-overload]
-    flow = blur(flow, 2) / np.float32(radius(grid))
     target, source = detail(degraded), detail(clean)
+    flow = _observable(blur(flow, 2), source) / np.float32(radius(grid))
     moved = Warp(grid, grid, flow=flow).resample(source, grid, cv2.INTER_CUBIC)
     before, after = correlation(target, source, 8), correlation(target, moved, 8)
-    better = (after > 0.7) & (1.03 - after < 0.65 * (1.03 - before)) & ~lamps
+    better = (after > 0.7) & (1.1 - after < 0.6 * (1.1 - before)) & ~lamps
+    labels = cv2.connectedComponents(better.view(np.uint8))[1].astype(int)
+    better &= np.bincount(labels.ravel())[labels] > 40**2  # a smaller patch can match a streak of flare by chance
     trust = (4 * blur(better.astype(np.float32), 8) - 1).clip(0, 1)
     return replace(warp, flow=resized(flow * trust[..., None], reduced(grid, 4))) if trust.any() else warp
+
+
+def _observable(flow: np.ndarray, detail: np.ndarray) -> np.ndarray:
+    """Flow without its part along straight edges, which the image cannot show (the aperture problem)."""
+    dx, dy = (cv2.Sobel(detail, cv2.CV_32F, *axis) for axis in ((1, 0), (0, 1)))
+    xx, xy, yy = (blur(product, 8) for product in (dx * dx, dx * dy, dy * dy))
+    coherence = np.hypot(xx - yy, 2 * xy) / (xx + yy + 1e-6)  # of the structure tensor: 1 on a straight edge
+    across = np.arctan2(2 * xy, xx - yy) / 2
+    along = np.dstack([-np.sin(across), np.cos(across)])
+    return np.asarray(flow - along * ((flow * along).sum(2) * ((coherence - 0.6) / 0.2).clip(0, 1))[..., None])
