@@ -31,8 +31,8 @@ from udctoolbox.layers.grids import Size
 
 MOST_PAIRS, MOST_PIXELS = 8, 50_000_000
 """As many pairs as both limits allow, and one at least, are held at full size. The others are fitted on cells alone."""
-_MOST_MEASURED = 4
-"""How many of those the defects, the noise and the jitter are measured on."""
+_MOST_MEASURED, _MEASURED_PX = 4, 2048
+"""How many of those the defects, noise and jitter are measured on, and the side of the square for the last two."""
 
 
 @dataclass
@@ -187,13 +187,13 @@ def _complete(optics: FittedOptics, measured: list[tuple[Capture, Tensor]], gain
     arguments: dict[str, Any] = {**optics.arguments, "defects": len(defects)}
     before, optics = optics, FittedOptics(**arguments).to(defects.device)
     optics.load_state_dict(state)
-    added = optics.black_level() - before.black_level()
-    degraded = torch.cat([one.degraded for one, _ in measured])
-    predicted = torch.cat([optics.from_light(optics.to_light(frame) + added) for _, frame in measured])
-    valid = torch.stack([one.valid for one, _ in measured])[:, None]
+    corner = (..., slice(_MEASURED_PX), slice(_MEASURED_PX))
+    added = (optics.black_level() - before.black_level())[corner]
+    degraded = torch.cat([one.degraded[corner] for one, _ in measured])
+    predicted = torch.cat([optics.from_light(optics.to_light(frame[corner]) + added) for _, frame in measured])
+    valid = torch.stack([one.valid[corner] for one, _ in measured])[:, None]
     fit_jitter(optics, degraded, predicted.clamp(0, peak).where(valid, degraded), gains)
-    corner = (..., slice(2048), slice(2048))
-    noise = fit_noise(degraded[corner].cpu(), predicted[corner].cpu(), peak, valid[corner].cpu())
+    noise = fit_noise(degraded.cpu(), predicted.cpu(), peak, valid.cpu())
     return Camera(stages=dict(optics=optics, noise=noise)).cpu().eval()
 
 

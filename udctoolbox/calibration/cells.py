@@ -77,7 +77,7 @@ class Cells:
         if optics.tone:
             curves = torch.tensor(optics.tone) + TONE_STEP * torch.eye(2)
             retoned = [shrink(tone.to_light(clean, curve), cell) for curve in curves.tolist()]
-        scene, radius = shrink(light, cell), optics.radius
+        scene, radius = shrink(light, cell), optics.overlap
         mirrored = window(light, -radius, -radius, *(n + 2 * radius for n in size_of(light)))
         images = (
             scene,

@@ -35,7 +35,7 @@ def fit_core(
     tiling, radius = optics.tiling, optics.radius
     side = (tiling.side, tiling.side)
     positions = polynomials(tiling.positions(optics.core.device), optics.degree).flatten(0, 1)
-    inner = F.pad(optics.core.new_ones(tiling.side - 2 * radius, tiling.side - 2 * radius), (radius,) * 4)
+    inner = F.pad(optics.core.new_ones([tiling.side - 2 * tiling.radius] * 2), (tiling.radius,) * 4)
     generator = torch.Generator().manual_seed(0)
     parts = []
     for scene, target, weight in frames:

@@ -1,12 +1,13 @@
 """Fitting what is smooth, on cells: haze, shading, crosstalk, black level, tone curve, and each pair's unknowns.
 
-The estimate is the maximum a posteriori under ``priors``. Adam searches for it, since hidden light must grow a
-hundredfold from its start, and L-BFGS refines it, since the haze must be right to a fraction of a percent.
+The estimate is the maximum a posteriori under ``priors``. Where there are lamps, Adam searches for it, since hidden
+light must grow a hundredfold. L-BFGS refines it, since the haze must be right to a fraction of a percent.
 """
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -19,13 +20,16 @@ from udctoolbox.camera import tone
 from udctoolbox.camera.optics import FittedOptics, Haze, log_polar
 from udctoolbox.layers.grids import field, mix, size_of
 
-_EVIDENCE = 600.0
+_EVIDENCE = 1200.0
 """How many independent errors one pair is worth. For the camera, this grows with the root of the number of pairs."""
 _SLOPE_WEIGHT = 15.0
 """Errors are smooth, so their slopes carry evidence that their squares alone would drown."""
-_HUBER, _CAUCHY = 4.0, 16.0
+_HUBER, _CAUCHY = 4.0, 8.0
 """Where the two robust losses stop being quadratic, as multiples of the median square error."""
+_LBFGS: dict[str, Any] = dict(history_size=20, line_search_fn="strong_wolfe", tolerance_grad=0, tolerance_change=1e-7)
 _FADING_START = -0.4
+LEAST_LAMPS = 1e-5
+"""Pairs with a smaller share of clipped pixels are taken to have no lamps."""
 _LARGEST_LAMPS, _PAPER_START = 0.25, -5.0
 """More clipped pixels than this share are taken for paper at first, since their light would pass for a higher gain."""
 
@@ -47,11 +51,11 @@ class Effort:
 class HazeFit:
     """The parameters of one camera and its pairs. They last from one ``run`` to the next."""
 
-    def __init__(self, optics: FittedOptics, level: Tensor, haze: Tensor) -> None:
+    def __init__(self, optics: FittedOptics, level: Tensor, haze: Tensor, lamps: bool) -> None:
         """``level`` (C,) is the degraded frames' mean light, and ``haze`` (C,) a guess of the haze's total gain."""
         self.optics, self.level, self.start = optics, level[:, None, None], (haze / 4).log()[:, None]
         self.first_tone = optics.tone or tone.LINEAR
-        self.camera, self.each = priors.of_camera(optics), priors.of_pair(optics)
+        self.camera, self.each = priors.of_camera(optics), priors.of_pair(optics, lamps)
         self.parameters = self.camera | self.each
         self.free = {name: torch.zeros(parameter.shape) for name, parameter in self.camera.items()}
         self.free |= {name: torch.zeros(0, *parameter.shape) for name, parameter in self.each.items()}
@@ -107,6 +111,8 @@ class HazeFit:
     def run(self, cells: Cells, exact: Tensor, effort: Effort) -> None:
         """Improve the parameters. ``exact`` is the present prediction, made on the camera's cells and then merged."""
         errors = _Errors(self, cells, exact)
+        if errors.clipped is None and not self.optics.tone:  # nothing has far to go, and Adam's steps would add noise
+            effort = Effort(refine=max(effort.refine, effort.search + effort.pairs))
         if errors.counted.any():
             self._search(errors, list(self.each), effort.pairs, effort.rate)
             self._search(errors, list(self.free), effort.search, effort.rate / (2 if effort.pairs else 1))
@@ -156,9 +162,7 @@ class HazeFit:
             return _CAUCHY * (errors.squares(_SLOPE_WEIGHT) / scale).log1p().mean()
 
         before = {name: value.clone() for name, value in self.free.items()}
-        optimiser = torch.optim.LBFGS(
-            self.free.values(), max_iter=steps, history_size=20, line_search_fn="strong_wolfe", tolerance_grad=0
-        )
+        optimiser = torch.optim.LBFGS(self.free.values(), max_iter=steps, **_LBFGS)
         optimiser.step(lambda: self._gradients(loss, list(self.free)))
         if not loss().isfinite():  # the line search cannot recover from an overflow
             self.free = before
@@ -180,7 +184,7 @@ class _Errors:
         self.fit, self.cells, optics, (rows, columns) = fit, cells, fit.optics, size_of(cells.scene)
         self.lookup = log_polar(optics, cells.side, (next_fast_len(2 * rows, True), 2 * next_fast_len(columns, True)))
         haze = Haze(optics, cells.side, self.lookup)
-        self.core, self.clipped = haze.core(optics), cells.clipped if cells.clipped.any() else None
+        self.core, self.clipped = haze.core(optics), cells.clipped if cells.clipped.mean() > LEAST_LAMPS else None
         self.rest = cells.sharp - haze.cells(haze.spectrum(cells.scene) * self.core)
         self.seen, weight = optics.from_light(cells.degraded), (cells.valid > 0.99).float()
         if optics.tone:

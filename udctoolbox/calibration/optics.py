@@ -1,7 +1,7 @@
 """Fitting the whole light path, by turns between the core and everything that is computed on cells."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -10,13 +10,13 @@ from torch import Tensor
 
 from udctoolbox.calibration.cells import Cells, Unseen, hiding
 from udctoolbox.calibration.core import fit_core
-from udctoolbox.calibration.haze import Effort, HazeFit
+from udctoolbox.calibration.haze import LEAST_LAMPS, Effort, HazeFit
 from udctoolbox.calibration.patterns import fit_patterns
 from udctoolbox.camera import tone
 from udctoolbox.camera.optics import FittedOptics, clipping
 from udctoolbox.layers.grids import Size, field, mix, power_of_two, shrink, size_of
 
-_MOST_TILES, _MOST_RADIUS = 200, 32
+_MOST_TILES, _MOST_RADIUS, _MOST_STEPS = 200, 32, 130
 _LOST_ENERGY = 0.01
 """The share of the core's square norm that may be left to the haze. P-OLED's first orders hold 0.02 of it."""
 _TURNS = (
@@ -42,17 +42,17 @@ def _new_optics(shape: Sequence[int], radius: int, **options: Any) -> FittedOpti
     """Optics with as much freedom as frames (C, H, W) can pin down."""
     size = shape[1:]
     degree, cell = min(3, min(size) // 192), max(2, power_of_two(max(size)) // 512)
-    radius = min(max(radius, 2 * cell), power_of_two(min(size)) // 8)
-    return FittedOptics(
-        frame_size=size, channels=shape[0], radius=radius, degree=degree, cell=cell, fades_core=True, **options
-    )
+    most = min(_MOST_RADIUS, power_of_two(min(size)) // 8)
+    radius = min(max(radius, 2 * cell), most)
+    options |= dict(radius=radius, overlap=min(4 * radius, most), degree=degree, cell=cell, fades_core=True)
+    return FittedOptics(frame_size=size, channels=shape[0], **options)
 
 
 def _needed_radius(core: Tensor) -> int:
-    """The least power of two that holds nearly all of a kernel's energy. Taps beyond it would hold mostly noise."""
+    """The least power of two whose half holds nearly all of a kernel's energy. Taps beyond it would hold noise."""
     energy, middle, radius = core.square().sum(0), core.shape[-1] // 2, 4
     while radius < middle:
-        inner = slice(middle - radius * 3 // 4, middle + radius * 3 // 4 + 1)
+        inner = slice(middle - radius // 2, middle + radius // 2 + 1)
         if energy[inner, inner].sum() > (1 - _LOST_ENERGY) * energy.sum():
             break
         radius *= 2
@@ -79,8 +79,10 @@ class OpticsFit:
         self.optics = optics = _new_optics(shape, _needed_radius(core[0]), **options)
         optics.core = F.pad(core, (optics.radius - core.shape[-1] // 2,) * 4)
         optics.scene_contrast = torch.stack(contrasts).mean().clamp(min=1e-6)
-        self.haze = HazeFit(optics, self.level, (overall - optics.core[0].sum((1, 2))).maximum(0.05 * overall))
-        self.haze.add_pairs(gains, torch.stack([hiding(one.clean, peak).mean().cpu() for one in captures]))
+        clipped = torch.stack([hiding(one.clean, peak).mean().cpu() for one in captures])
+        haze = (overall - optics.core[0].sum((1, 2))).maximum(0.05 * overall)
+        self.haze = HazeFit(optics, self.level, haze, lamps=bool(clipped.mean() > LEAST_LAMPS))
+        self.haze.add_pairs(gains, clipped)
 
     def gamma(self) -> float:
         """The tone curve's gamma after the first turn alone. Blur and haze show it, since they add light."""
@@ -89,6 +91,8 @@ class OpticsFit:
 
     def _fit_haze(self, fine: Cells, most: int, effort: Effort) -> None:
         factor = self._factor(len(self.captures), most)
+        used = fine.valid.numel() // factor**2  # work that the cells leave over goes into more steps
+        effort = replace(effort, refine=max(effort.refine, min(_MOST_STEPS, effort.refine * most // used)))
         self.haze.run(fine.coarser(factor), shrink(self.haze.lit(fine).predict(self.optics), factor), effort)
 
     def run(self) -> None:
@@ -135,8 +139,11 @@ class OpticsFit:
         return ratio.flatten(2).median(2).values
 
     def _factor(self, count: int, most: int) -> int:
-        """How many cells a side to merge, so that ``count`` pairs have no more than ``most``, or 16 a side each."""
-        (rows, columns), factor = size_of(self.optics.cell_gain()), 1
+        """How many cells a side to merge, so that ``count`` pairs have no more than ``most``, or 16 a side each.
+
+        Cells smaller than half the core's radius would add only noise, since the haze is flat at that scale.
+        """
+        (rows, columns), factor = size_of(self.optics.cell_gain()), max(1, self.optics.radius // 2 // self.optics.cell)
         while count * rows * columns > most * factor**2 and min(rows, columns) >= 32 * factor:
             factor *= 2
         return factor

@@ -76,17 +76,20 @@ def of_camera(optics: FittedOptics) -> dict[str, Parameter]:
         shading_colour=Parameter((channels, *knots), 0.3, 1e4, _bending),
         haze_shading=Parameter((1, *knots), 1.5, 1e3, _bending),
         haze_shading_colour=Parameter((channels, *knots), 0.3, 1e4, _bending),
-        black=Parameter((channels,), 0.2, 1e4),
+        black=Parameter((channels,), 0.2, 1e3 if optics.tone else 1e4),
     )
     if optics.tone:  # a change of the curve changes the overall gain too
         parameters |= dict(
-            gamma=Parameter((), 3, 1), shoulder=Parameter((), 0.3, 100), exposure=Parameter((channels, 1, 1), 0.3, 1)
+            gamma=Parameter((), 3, 1), shoulder=Parameter((), 0.3, 10), exposure=Parameter((channels, 1, 1), 0.3, 1)
         )
     return parameters
 
 
-def of_pair(optics: FittedOptics) -> dict[str, Parameter]:
-    """The logarithms of a pair's gain, of the light that its clipped pixels hide, and of its outside light."""
+def of_pair(optics: FittedOptics, lamps: bool) -> dict[str, Parameter]:
+    """The logarithms of a pair's gain, of the light that its clipped pixels hide, and of its outside light.
+
+    Scenes with ``lamps`` in the frame have them beyond it too, so their outside light may vary far more.
+    """
     hidden, outside = (
         [max(4, round(count * n / max(optics.frame_size))) for n in optics.frame_size]
         for count in (_HIDDEN_KNOTS, _OUTSIDE_KNOTS)
@@ -96,8 +99,8 @@ def of_pair(optics: FittedOptics) -> dict[str, Parameter]:
         hidden=Parameter((1, *hidden), 20, 0.02, lambda knots: _membrane(knots, 0.01)),
         hidden_level=Parameter((1, 1, 1), 5, 0.1),
         hidden_colour=Parameter((optics.channels, 1, 1), 2, 10),
-        outside=Parameter((1, *outside), 10, 0.3, _membrane),
-        outside_colour=Parameter((optics.channels, *outside), 5, 3, _membrane),
+        outside=Parameter((1, *outside), 10, 0.3 if lamps else 5, _membrane),
+        outside_colour=Parameter((optics.channels, *outside), 5, 3 if lamps else 30, _membrane),
     )
 
 

@@ -63,6 +63,7 @@ class FittedOptics(Degradation):
         tone: Gamma and shoulder of a fitted tone curve, which then takes the place of the curve of ``space``.
         fades_core: Whether ``outside`` dims the surroundings for the core as well as for the haze.
         defects: How many pixels have a fixed error, as hot pixels do.
+        overlap: Of the core's tiles, if more than ``radius``. The inverse of a kernel reaches further than it does.
     """
 
     example = dict(frame_size=(37, 50), radius=4, degree=1, cell=2)
@@ -118,6 +119,7 @@ class FittedOptics(Degradation):
         tone: Sequence[float] | None = None,
         fades_core: bool = False,
         defects: int = 0,
+        overlap: int = 0,
     ) -> None:
         super().__init__()
         check_space(space)
@@ -125,7 +127,7 @@ class FittedOptics(Degradation):
         self.channels, self.radius, self.degree, self.cell = channels, radius, degree, cell
         self.offset, self.space, self.peak = (offset[0], offset[1]), space, peak
         self.tone = None if tone is None else (tone[0], tone[1])
-        self.fades_core = fades_core
+        self.fades_core, self.overlap = fades_core, max(overlap, radius)
         core = torch.zeros((degree + 1) * (degree + 2) // 2, channels, 2 * radius + 1, 2 * radius + 1)
         core[0, :, radius, radius] = 1
         knots = _KNOTS if frame_size[1] > frame_size[0] else _KNOTS[::-1]
@@ -249,7 +251,7 @@ class FittedOptics(Degradation):
 
     @property
     def tiling(self) -> Tiling:
-        return Tiling(self.frame_size, self.radius)
+        return Tiling(self.frame_size, self.overlap)
 
     @derived
     def core_terms(self) -> tuple[Tensor, Tensor]:
