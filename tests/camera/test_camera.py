@@ -9,6 +9,7 @@ from torch.testing import assert_close
 
 from udctoolbox import InputError
 from udctoolbox.calibration.noise import fit_noise
+from udctoolbox.camera.inverse import dehaze
 from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.layers.grids import Tiling, window
@@ -105,3 +106,38 @@ def test_a_scene_with_its_margin_is_the_true_light():
     once, twice = (optics.to_light(optics.predict(optics.from_light(n * lamps))) for n in (1, 2))
     assert_close(twice, 2 * once, rtol=1e-3, atol=1e-4)
     assert once[0, 0, 0, 30 - margin] > 2 * once[0, 0, 0, 50 - margin]
+
+
+def camera_with_every_term():
+    options = dict(space="srgb", tone=(2.0, 0.2), fades_core=True, defects=1, overlap=8)
+    optics = FittedOptics(frame_size=(48, 64), radius=4, degree=0, cell=2, **options)
+    optics.haze_profile.fill_(-2)
+    optics.outside.fill_(-1)
+    optics.defects[0] = torch.tensor([20, 30, 0, 0.5, 0])
+    return optics
+
+
+def test_dehazing_undoes_defects_and_dark_surroundings():
+    optics, scene = camera_with_every_term(), torch.full((1, 3, 48, 64), 0.5)
+    light = optics.to_light(optics.predict(scene))
+    assert light[0, 1, 20, 30] - light[0, 0, 20, 30] == pytest.approx(0.5)
+    assert_close(dehaze(optics, light), optics.to_light(scene), rtol=0, atol=0.01)
+
+
+@pytest.mark.slow
+def test_every_term_exports_to_onnx(monkeypatch):
+    monkeypatch.setenv("ORT_DISABLE_TELEMETRY", "1")
+    onnxruntime = pytest.importorskip("onnxruntime")
+
+    class Dehaze(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.optics = camera_with_every_term()
+
+        def forward(self, frame):
+            return self.optics.from_light(dehaze(self.optics, self.optics.to_light(frame)))
+
+    model, frame = Dehaze().eval(), 0.3 + 0.5 * torch.rand(1, 3, 48, 64)
+    torch.onnx.export(model, (frame,), "dehaze.onnx", external_data=False, verbose=False)
+    (output,) = onnxruntime.InferenceSession("dehaze.onnx").run(None, {"frame": frame.numpy()})
+    assert_close(torch.from_numpy(output), model(frame), rtol=0, atol=1e-4)

@@ -8,10 +8,11 @@ from udctoolbox.calibration.core import detail
 from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.layers.grids import shrink, size_of
 
-# A fit absorbs part of its own pairs' deviations, and all of a single pair's, so a new capture's are never below these.
-_LEAST_SHIFT_PX, _LEAST_BLUR_PX2, _LEAST_HAZE, _LEAST_GAIN = 0.05, 0.05, 0.005, 0.003
+# A fit absorbs most of its own pairs' deviations. These floors are about what held-out pairs of UDC 2020 show: by frame
+# and within a frame for shift and blur, and of exposure and white balance for the gain.
+_LEAST_SHIFT_PX, _LEAST_BLUR_PX2, _LEAST_GAIN, _LEAST_HAZE = (0.07, 0.15), (0.08, 0.12), (0.01, 0.007), 0.005
 _HELD_OUT_RATIO = 3.0
-"""How many times the smooth error of a held-out pair exceeds that of a fitted one, on UDC 2020."""
+"""How many times the smooth error of a held-out pair exceeds that of a fitted one, on UDC 2020's P-OLED."""
 
 
 def measure(degraded: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,8 +43,8 @@ def fit_jitter(optics: FittedOptics, degraded: Tensor, predicted: Tensor, gains:
     """Set the optics' jitter from the fitted frames and every pair's gain (N, C)."""
     whole, within = measure(degraded, predicted)
     spread = torch.stack([whole.square().sum(0) / max(1, len(whole) - 1), within]).sqrt()
-    optics.shift_jitter = spread[:, :2].clamp(_LEAST_SHIFT_PX, 1)
-    optics.blur_jitter = spread[:, 2:].clamp(_LEAST_BLUR_PX2, 0.3)
+    optics.shift_jitter = spread[:, :2].maximum(spread.new_tensor(_LEAST_SHIFT_PX)[:, None]).clamp(max=1)
+    optics.blur_jitter = spread[:, 2:].maximum(spread.new_tensor(_LEAST_BLUR_PX2)[:, None]).clamp(max=0.3)
     block = max(8, min(size_of(degraded)) // 16)
     seen, expected = (optics.to_light(shrink(frames, block)) for frames in (degraded, predicted))
     smooth_error = (seen - expected).abs().median() * 1.48 / expected.mean().clamp(min=1e-6)
@@ -53,4 +54,6 @@ def fit_jitter(optics: FittedOptics, degraded: Tensor, predicted: Tensor, gains:
     optics.haze_jitter = (_HELD_OUT_RATIO * smooth_error / max(share, 0.05)).clamp(_LEAST_HAZE, 0.3)
     exposure = gains.log().mean(1, keepdim=True)
     deviations = [(part - part.mean(0)).square().mean(1).sum() for part in (exposure, gains.log() - exposure)]
-    optics.exposure_jitter = (torch.stack(deviations) / max(1, len(gains) - 1)).sqrt().clamp(min=_LEAST_GAIN)
+    optics.exposure_jitter = (
+        (torch.stack(deviations) / max(1, len(gains) - 1)).sqrt().maximum(gains.new_tensor(_LEAST_GAIN))
+    )
