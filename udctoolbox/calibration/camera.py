@@ -29,7 +29,7 @@ from udctoolbox.io.colour import check_space, with_best_gain
 from udctoolbox.io.images import to_tensor
 from udctoolbox.layers.grids import Size
 
-MOST_PAIRS, MOST_PIXELS = 8, 50_000_000
+MOST_PAIRS, MOST_PIXELS = 8, 26_000_000
 """As many pairs as both limits allow, and one at least, are held at full size. The others are fitted on cells alone."""
 _MOST_MEASURED, _MEASURED_PX = 4, 2048
 """How many of those the defects, noise and jitter are measured on, and the side of the square for the last two."""

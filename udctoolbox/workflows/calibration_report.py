@@ -14,7 +14,7 @@ from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.layers.grids import wrap
 from udctoolbox.reports.page import Report, new_figure, viewable
 
-_RESIDUAL_GAIN, _SHOWN = 10, 3
+_RESIDUAL_GAIN, _SHOWN, _SHOWN_PIXELS = 10, 3, 7_000_000
 
 
 def score_table(findings: Findings) -> tuple[list[str], list[list[str]]]:
@@ -62,7 +62,8 @@ def write_report(path: Path, camera: Camera, findings: Findings) -> None:
     report.heading("Shading and stray light")
     _draw_fields(report, optics)
 
-    pairs = {name: findings.pairs[name].tensors() for name in list(findings.scores)[:_SHOWN]}
+    shown = list(findings.scores)[: max(1, min(_SHOWN, _SHOWN_PIXELS // (height * width)))]
+    pairs = {name: findings.pairs[name].tensors() for name in shown}
     predicted = {
         name: findings.predict(optics, name, clean[None]).clamp(0, sensor.peak) for name, (_, clean) in pairs.items()
     }
