@@ -136,7 +136,8 @@ def test_the_command_writes_a_generator_and_its_report(udctool, make_pairs):
     assert (camera.frame_size, camera.info.training_data, camera.info.licence) == ((96, 96), fitted, "mine")
     assert udctool("synthesize", "out/camera.safetensors", "-o", "made", "--count", 1).code == 0
     ((degraded, clean),) = (pair.tensors() for pair in find_pairs("made"))
-    assert (degraded - 0.6 * clean).std() == pytest.approx(0.01, rel=0.4)
+    assert 0.006 < (degraded - 0.6 * clean).std() < 0.02  # the noise, and the jitter of the PSF at edges
+    assert (camera.optics.predict(clean[None]) - 0.6 * clean).std() < 0.005
     assert udctool("calibrate", data, "-o", "camera.pt").code == 2
     Path("mine.html").write_text("mine")
     assert udctool("calibrate", data, "-o", "mine.safetensors").code == 2

@@ -68,7 +68,8 @@ class Findings:
 
     def predict(self, optics: FittedOptics, name: str, clean: Tensor) -> Tensor:
         """The noise-free degraded frame of a fitted pair, from its clean image (1, C, H, W)."""
-        return optics.expose(optics.predict(self.unseen[name].scene(optics, clean)), self.gains[name])
+        scene = self.unseen[name].scene(optics, clean.contiguous())
+        return optics.expose(optics.predict(scene), self.gains[name])
 
 
 def fit_camera(

@@ -41,8 +41,10 @@ def fit_core(
     for scene, target, weight in frames:
         chosen = torch.randperm(len(positions), generator=generator)[: max(1, round(share * len(positions)))]
         rows, columns = chosen // tiling.shape[1], chosen % tiling.shape[1]
-        tiles = [tiling.cut(image)[0, rows, columns] for image in (detail(scene), detail(target), weight)]
+        tiles = [tiling.cut(detail(image))[0, rows, columns] for image in (scene, target)]
+        tiles.append(tiling.cut(weight)[0, rows, columns])
         parts.append((tiles[0], tiles[1], tiles[2] * inner, positions[chosen]))
+        del scene, target, weight  # before the next frame is made
     scene, target, weight, basis = (torch.cat(part) for part in zip(*parts, strict=True))
     del parts
     spectra = rfft2(scene)

@@ -1,6 +1,6 @@
 """Fitting the whole light path, by turns between the core and everything that is computed on cells."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from udctoolbox.calibration.core import fit_core
 from udctoolbox.calibration.haze import LEAST_LAMPS, Effort, HazeFit
 from udctoolbox.calibration.patterns import fit_patterns
 from udctoolbox.camera import tone
-from udctoolbox.camera.optics import FittedOptics, clipping
+from udctoolbox.camera.optics import CLIPPED, FittedOptics, clipping
 from udctoolbox.layers.grids import Size, field, mix, power_of_two, shrink, size_of
 
 _MOST_TILES, _MOST_RADIUS, _MOST_STEPS = 200, 32, 130
@@ -165,27 +165,30 @@ class OpticsFit:
         """Fit the core to what the haze of ``sources``, the scenes' cells with their unseen light, leaves."""
         optics, device, size = self.optics.to(self.device), self.device, self.optics.frame_size
 
-        def frames() -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-            inside = F.pad(
-                torch.ones([n - optics.radius for n in size], dtype=torch.bool, device=device),
-                (optics.radius // 2,) * 4,
-            )
-            gain, black = optics.gain(), optics.black_level()
-            for n, capture in enumerate(self.captures):
-                clean, light = capture.clean, optics.to_light(capture.degraded)
-                target = (light / gains[n].to(device) - black) / gain
-                if sources is not None:
-                    target = target - optics.veil(sources[n : n + 1].to(device))
-                # Near a clipped clean pixel the light is known only on cells.
-                near = F.max_pool2d(F.max_pool2d(clipping(clean / optics.peak), 8, ceil_mode=True), 3, 1, 1)
-                near *= near.mean() < 0.75  # a white chart has nothing else
-                known = (_spread(near, size) == 0) & (clipping(capture.degraded / optics.peak) == 0)
-                brightness = _spread(shrink(light, 8).clamp(min=0) / self.level.to(device)[:, None, None], size)
-                weight = (known & capture.valid & inside) / (brightness + 0.3)
-                yield optics.to_light(clean), mix(optics.core_unmix, target), weight
+        interior = torch.ones([n - optics.radius for n in size], dtype=torch.bool, device=device)
+        inside = F.pad(interior, (optics.radius // 2,) * 4)
 
+        def target(n: int, degraded: Tensor) -> Tensor:
+            light = (optics.to_light(degraded) / gains[n].to(device)).sub_(optics.black_level()).div_(optics.gain())
+            if sources is not None:
+                light -= optics.veil(sources[n : n + 1].to(device))
+            return mix(optics.core_unmix, light)
+
+        def weight(capture: Capture) -> Tensor:
+            # Near a clipped clean pixel the light is known only on cells.
+            near = F.max_pool2d(clipping(F.max_pool2d(capture.clean, 8, ceil_mode=True) / optics.peak), 3, 1, 1)
+            near *= near.mean() < 0.75  # a white chart has nothing else
+            brightness = (
+                shrink(optics.to_light(capture.degraded), 8).clamp(min=0) / self.level.to(device)[:, None, None]
+            )
+            known = (capture.degraded <= CLIPPED * optics.peak) & capture.valid & inside
+            return _spread((near == 0) / (brightness + 0.3), size).mul_(known)
+
+        frames = (
+            (optics.to_light(one.clean), target(n, one.degraded), weight(one)) for n, one in enumerate(self.captures)
+        )
         share = min(1, _MOST_TILES / (len(self.captures) * optics.tiling.shape[0] * optics.tiling.shape[1]))
-        fit_core(optics, frames(), share, rounds=3 if sources is None else 2, first=sources is None)
+        fit_core(optics, frames, share, rounds=3 if sources is None else 2, first=sources is None)
         optics.cpu()
 
 
