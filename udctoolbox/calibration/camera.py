@@ -109,7 +109,7 @@ def fit_pairs(
     if align:
         aligned = align_pairs(pairs, space=space)
         pairs, findings = aligned.pairs, Findings(dict(aligned.rejected), aligned.changed)
-    pairs, seen = _of_one_size(pairs, findings.rejected), set()
+    pairs, seen = of_one_size(pairs, findings.rejected), set()
     (height, width), peak = pairs[0].degraded.header().size, pairs[0].peak
 
     def read(some: list[Pair]) -> Iterator[Capture]:
@@ -151,7 +151,7 @@ def fit_pairs(
     return camera, findings
 
 
-def _of_one_size(pairs: Sequence[Pair], rejected: dict[str, str]) -> list[Pair]:
+def of_one_size(pairs: Sequence[Pair], rejected: dict[str, str]) -> list[Pair]:
     """The pairs of the most common size. The others are added to ``rejected``."""
     sizes = {pair.name: pair.degraded.header().size for pair in pairs}
     counts = Counter(size for size in sizes.values() if min(size) >= MIN_SIDE)
