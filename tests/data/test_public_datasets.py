@@ -82,10 +82,14 @@ def test_the_defaults_are_right_from_training_to_scoring(name):
     result = udctoolbox.evaluate("run", "d", display=display)
     assert result["protocol"] == protocol and not result["seen_in_training"]
 
+    def scored(stored):
+        """These two benchmarks round both images to 8 bits."""
+        return (255 * decode(stored)).round() / 255 if protocol in ("synth", "udc_sit") else decode(stored)
+
     files = sorted(Path(inputs).rglob("*.npy"))
     clean = [scene(seed, udctoolbox.load("run").info.encoding) for seed in (3, 4)]
     psnrs = [
-        peak_signal_noise_ratio(decode(c), decode(np.load(f)), data_range=1) for c, f in zip(clean, files, strict=True)
+        peak_signal_noise_ratio(scored(c), scored(np.load(f)), data_range=1) for c, f in zip(clean, files, strict=True)
     ]
     assert result["input"]["psnr"] == pytest.approx(np.mean(psnrs), abs=1e-3)
 

@@ -76,7 +76,7 @@ def test_haze_is_computed_before_cropping():
     simulation = Simulation(haze, size=(64, 64))
     pool = SimulatedFrames(simulation, lambda frame: frame, 1, 1)
     pool.advance(0)
-    degraded, _ = pool.crop(0, lambda height, width: (slice(0, 4), slice(0, 4)))
+    degraded = pool.crop(0, lambda height, width: (slice(0, 4), slice(0, 4))).degraded
     everywhere = simulation.scene(0).sum((1, 2)) / 129**2
     torch.testing.assert_close(degraded[0, 0].float(), everywhere, rtol=2e-3, atol=0)
 

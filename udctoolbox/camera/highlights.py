@@ -19,7 +19,7 @@ from udctoolbox.camera.model import Camera
 from udctoolbox.camera.optics import FittedOptics, Haze, clipping
 from udctoolbox.layers.grids import binned, enlarge, power_of_two, shrink, size_of, wrap
 
-# The constants were chosen on simulated lamps, for the true light to be found within about a tenth.
+# The constants were chosen on simulated lamps, behind the two displays of UDC 2020 and behind random ones.
 _ROUNDS, _STEPS = 3, 4  # of reweighting, and of conjugate gradients in each
 _MOST_HIDDEN = 300.0  # times white
 _FLAT = 0.02  # slopes below this share of the frame's mean, for each cell, are penalised by their square

@@ -24,6 +24,7 @@ from udctoolbox.layers.padding import mirrored
 
 DEFAULT_SIZE = (1024, 2048)
 _JPEG_QUALITIES = (80, 98)  # as phones save photos
+_NIGHTS = 0.2  # the share of scenes with lamps that are dark otherwise
 _OUTSIDE_DEVIATION = 0.6  # of the surroundings' log brightness, at most
 
 
@@ -114,13 +115,15 @@ class Simulation:
         white = float(optics.to_light(torch.tensor(optics.peak)))
         light = optics.to_light(scene) / white
         light = vary_exposure(light, self.exposure, rng) if self.exposure else light
+        lit = rng.random() < self.lamps
+        light = light * rng.uniform(0.05, 0.3) if lit and self.exposure and rng.random() < _NIGHTS else light
         if self.lamps and (clipped := scene.amin(0, keepdim=True) >= CLIPPED * optics.peak).any():
             light = unclip(light, clipped.float(), rng)
         # The surroundings are not what the inverse assumes, but nor are they unrelated to it.
         canvas = optics.to_light(optics.extend(optics.from_light(light.clamp(max=2)[None])))[0]
         canvas *= (rng.uniform(0, _OUTSIDE_DEVIATION) * swells(canvas, rng)).exp()
         frame = canvas[:, margin : margin + light.shape[1], margin : margin + light.shape[2]].copy_(light)
-        if rng.random() < self.lamps:
+        if lit:
             add_lamps(canvas, margin, rng)
         clean = optics.from_light(frame.clamp(0, 1) * white)
         if self.lamps and canvas.amax() > 2:

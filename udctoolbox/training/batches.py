@@ -18,6 +18,7 @@ from udctoolbox.layers.grids import shrink
 from udctoolbox.training.settings import Settings
 from udctoolbox.training.task import Batch
 
+_AT_LAMPS = 0.25  # the share of simulated crops that are put on a lamp; random crops of a large frame seldom meet one
 Prepare = Callable[[Tensor], Tensor]
 Window = Callable[[int, int], tuple[slice, slice]]
 """From a frame's height and width to the rows and columns of a crop. Crops are (H, W, C)."""
@@ -88,6 +89,7 @@ class SimulatedFrames:
         self.simulation, self.prepare, self.size, self.refresh = simulation, prepare, size, refresh
         self.first = -1
         self.frames: dict[int, Batch] = {}
+        self.lamps: dict[int, list[list[int]]] = {}
         self.scenes: dict[int, Future[Tensor]] = {}
         self.threads = ThreadPoolExecutor(4)
 
@@ -96,6 +98,7 @@ class SimulatedFrames:
             return
         self.first = step // self.refresh
         self.frames = {index: frame for index, frame in self.frames.items() if index >= self.first}
+        self.lamps = {index: places for index, places in self.lamps.items() if index >= self.first}
         self.scenes = {index: scene for index, scene in self.scenes.items() if index >= self.first}
         if self.simulation.generator.device.type != "cpu":  # a GPU must not wait for the CPU to draw scenes
             for index in range(self.first, self.first + self.size + 4):
@@ -116,8 +119,12 @@ class SimulatedFrames:
                 _for_cropping(clean, torch.float32 if clean.is_cuda else torch.float16),
             )
             self.frames[index] = replace(frame, overview=_overview(frame, cell)) if cell else frame
+            self.lamps[index] = _edges_of_white(clean) if self.simulation.lamps else []
         frame = self.frames[index]
         region = window(*frame.clean.shape[:2])
+        if self.lamps[index] and (draw := choice * self.size % 1 / _AT_LAMPS) < 1:
+            place = self.lamps[index][int(draw * len(self.lamps[index]))]
+            region = _over(region[0], place[0], frame.clean.shape[0]), _over(region[1], place[1], frame.clean.shape[1])
         return Batch(frame.degraded[region], frame.clean[region], overview=frame.overview)
 
     def _make(self, index: int) -> tuple[Tensor, Tensor]:
@@ -125,6 +132,19 @@ class SimulatedFrames:
         scene = self.scenes.pop(index).result() if index in self.scenes else self.simulation.scene(index)
         degraded, clean = self.simulation.pair(index, scene.to(self.simulation.generator.device, non_blocking=True))
         return _whole_frame(self.prepare, degraded[None])[0], clean
+
+
+def _edges_of_white(clean: Tensor) -> list[list[int]]:
+    """The rows and columns of blocks that are partly white."""
+    share = shrink((clean.amin(0) > 0.999).float()[None, None], 32)[0, 0]
+    return (32 * ((share > 0) & (share < 1)).nonzero() + 16).tolist()
+
+
+def _over(span: slice, place: int, length: int) -> slice:
+    """A random span, moved so that it covers a place and still starts at an even coordinate."""
+    size = span.stop - span.start
+    start = min(max(0, place - span.start % size), length - size) // 2 * 2
+    return slice(start, start + size)
 
 
 def _for_cropping(frame: Tensor, dtype: torch.dtype) -> Tensor:

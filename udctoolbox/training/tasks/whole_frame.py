@@ -13,6 +13,8 @@ from udctoolbox.training.task import TASKS, Batch, Losses
 from udctoolbox.training.tasks.supervised import Supervised
 from udctoolbox.zoo.loading import load_as
 
+_GREY_LAMP = 2.0  # the factor on a lamp's error. Without it, a lamp whose outline is uncertain is painted over
+
 
 @TASKS.register_module()
 class WholeFrame(Supervised):
@@ -20,7 +22,8 @@ class WholeFrame(Supervised):
 
     The halves of real pairs differ in exposure and white balance, which a network could only memorise. So each target
     is first given the gains of the model's own overview. The overview is also compared with its target as it is, which
-    teaches the mean gain. Where the target is white, a brighter output is no error, so that lamps come out white.
+    teaches the mean gain. Where the target is white, a brighter output is no error and a darker one counts
+    double, so that lamps come out white.
 
     ``start`` names a model, of any camera, whose networks give the first weights.
     """
@@ -59,5 +62,5 @@ class WholeFrame(Supervised):
         peak = self.model.camera.optics.peak
         white = batch.clean >= CLIPPED * peak
         target = torch.where(white, batch.clean, (batch.clean * gain).clamp(max=peak))
-        output = torch.where(white, output.clamp(max=peak), output)
+        output = torch.where(white, target - _GREY_LAMP * (target - output).clamp(min=0), output)
         return self.criteria(batch.masked(output, target), target)
