@@ -16,6 +16,7 @@ from udctoolbox.zoo.index import cards
 
 ROOT = Path(__file__).parents[2]
 BUNDLED = {name: card for name, card in cards().items() if card.index.parent == ROOT / "udctoolbox/zoo"}
+START = BUNDLED.pop("guided-start")
 
 
 @pytest.mark.parametrize("name", BUNDLED)
@@ -57,3 +58,15 @@ def test_a_wheel_holds_every_file_of_the_package():
     wanted = {name for name in tracked if name.startswith("udctoolbox/")}
     wanted |= {f"udctoolbox/{name}" for name in tracked if name.startswith(("tools/", "configs/"))}
     assert wanted and not wanted - packed
+
+
+def test_the_pretrained_start_has_seen_no_real_pair_and_improves_on_an_unseen_cameras_inverse():
+    start = udctoolbox.load("guided-start")
+    assert start.info.training_data == [] and start.info.licence == START.licence == "Apache-2.0"
+    camera = udctoolbox.load("camera-poled")
+    simulation, untrained = Simulation(camera, seed=1), type(start)(camera=camera)
+    degraded, clean = simulation.pair(0, simulation.scene(0))
+    inverse = udctoolbox.restore(untrained, degraded)
+    untrained.load_state_dict(start.network_state(), strict=False)
+    before, after = PSNR()(torch.stack([inverse, udctoolbox.restore(untrained, degraded)]), clean[None]).tolist()
+    assert after > before + 0.5
