@@ -1,7 +1,6 @@
-"""A guided model into a narrow one, as for the zoo's lite models: --teacher MODEL --data PAIRS.
+"""A guided model into a narrow one: --teacher MODEL --data PAIRS.
 
-The student takes its teacher's camera, inverts it once where the teacher does so twice, and trains mostly on frames
-that this camera simulates.
+The student takes its teacher's camera, and trains mostly on frames that this camera simulates.
 """
 
 _base_ = "guided.py"
@@ -9,7 +8,7 @@ _base_ = "guided.py"
 _CAMERA = dict(load="teacher.camera")
 _L1 = dict(l1=dict(type="L1"))
 
-model = dict(camera=_CAMERA, widths=(16, 32, 64), depths=(1, 2, 2), penalties=(0.15,))
+model = dict(camera=_CAMERA, widths=(16, 32, 48), depths=(1, 1, 2), overview_widths=(16, 24, 32), penalties=(0.15,))
 simulate = dict(generator=_CAMERA)
 task = dict(
     type="Distillation",
@@ -17,7 +16,7 @@ task = dict(
     losses=_L1,
     adapters=dict(output=dict(type="OutputMatching", losses=_L1)),
 )
-optimizer = dict(lr=2e-3)
+optimizer = dict(lr=3e-3)
 steps = 6000
 
 demo = dict(steps=500)

@@ -1,9 +1,8 @@
-"""Trains the zoo's models, and the leave-one-out models whose scores their cards give.
+"""Trains a model of the zoo, or the same model without one pair, to score that pair for the model's card.
 
     python recipes/train_zoo.py KIND PAIRS OUT [--without PAIR] [--steps N]
 
-PAIRS is one camera's folder of pairs; the zoo's are two UDC 2020 pairs a display. Run `guided` first: the other kinds
-use its camera. `real` and `simulated` are the ablation's rows: the guided network without the inversion.
+PAIRS is one camera's folder of pairs, named Toled or Poled. Run `guided` first: the other kinds use its camera.
 Each run writes OUT/KIND-CAMERA[-without-PAIR].safetensors and, with a held-out pair, its scores as .json.
 Then `python recipes/write_index.py OUT` updates the package.
 """
@@ -15,21 +14,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import torch
-from torch import Tensor
-
 import udctoolbox
-from udctoolbox.config import parse_overrides
-from udctoolbox.core.devices import pick_device
-from udctoolbox.data.layouts import find_pairs
-from udctoolbox.data.pairs import Pair
-from udctoolbox.metrics.fidelity import PSNR
-from udctoolbox.registry import RESTORERS
-from udctoolbox.restorers.guided import Guided
-from udctoolbox.workflows.held_out import score_held_out
 
 LICENCE = "research use only (UDC 2020)"
-STEPS = dict(guided=10_000, lite=6_000, dwformer=2_000, real=3_000, simulated=3_000)
+STEPS = dict(guided=4_000, lite=6_000, dwformer=2_000)
 DWFORMER = {
     "batch_size": 8,
     "crop_size": 192,
@@ -40,49 +28,40 @@ DWFORMER = {
 }
 
 
-@RESTORERS.register_module()
-class Unguided(Guided):
-    """The guided network on the frame as it is, scaled by the camera's mean gain."""
-
-    def prepare(self, frame: Tensor) -> Tensor:
-        frame = frame / self.camera.optics.cell_gain().mean((2, 3), keepdim=True)
-        return torch.cat([frame, *[torch.zeros_like(frame)] * len(self.penalties)], 1)
-
-
 def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
-    kind, steps = options.kind, options.steps or STEPS[options.kind]
-    exclude, output = [options.without] * bool(options.without), options.out / f"{kind}-{suffix}.safetensors"
-    guided, camera = (options.out / f"{name}-{suffix}.safetensors" for name in ("guided", "camera"))
-    shared: dict[str, Any] = dict(steps=steps, work_dir=work_dir, overrides={"deterministic": False})
-    shared["overrides"] |= {} if kind == "dwformer" else {"simulate.refresh": 50}
-    shared["overrides"] |= parse_overrides(options.set)
+    kind, exclude = options.kind, [options.without] * bool(options.without)
+    output, guided, camera = (options.out / f"{name}-{suffix}.safetensors" for name in (kind, "guided", "camera"))
+    shared: dict[str, Any] = dict(steps=options.steps or STEPS[kind], work_dir=work_dir / "run")
     if kind == "guided":
-        done = udctoolbox.adapt(
-            options.pairs, output, exclude=exclude, input_space=options.space, licence=LICENCE, **shared
-        )
+        done = udctoolbox.adapt(options.pairs, output, exclude=exclude, input_space="linear", licence=LICENCE, **shared)
         udctoolbox.save(udctoolbox.load(done.camera), camera)
         return output
-    shared["overrides"] |= {"data.exclude": exclude, "data.space": options.space, "licence": LICENCE}
-    shared |= dict(data=options.pairs, val="none")
+    udctoolbox.align(options.pairs, work_dir / "pairs", exclude=exclude)
+    shared |= dict(data=work_dir / "pairs", val="none")
     if kind == "lite":
         run = udctoolbox.distill("distill_lite", guided, **shared)
-    elif kind == "dwformer":
-        # On P-OLED, at this learning rate, the run diverges as soon as BatchNorm is frozen.
-        shared["overrides"] |= DWFORMER | ({"schedule.frozen_bn": 0.0} if suffix.startswith("poled") else {})
-        run = udctoolbox.train("dwformer_quick", generator=camera, **shared)
-    else:
-        shared["overrides"] |= {"model": dict(type="Unguided", camera=dict(load=str(camera)))}
-        shared["overrides"] |= {"simulate.ratio": 0.0} if kind == "real" else {}
-        run = udctoolbox.train("guided", generator=camera, **shared)
+    else:  # on P-OLED, at this learning rate, the run diverges as soon as BatchNorm is frozen
+        overrides = DWFORMER | ({"schedule.frozen_bn": 0.0} if suffix.startswith("poled") else {})
+        run = udctoolbox.train("dwformer_quick", generator=camera, overrides=overrides, **shared)
     model = udctoolbox.load(run.model)
     model.info = replace(model.info, licence=LICENCE)
     return udctoolbox.save(model, output, half=True)
 
 
-def prediction_psnr(model: Any, pair: Pair) -> float:
-    """How well the model's camera predicts a degraded frame from the clean one, with no gain fitted to it."""
-    degraded, clean = (half[None].to(pick_device()) for half in pair.tensors())
-    return PSNR()(model.to(clean.device).camera.optics.predict(clean).clamp(0, 1), degraded).item()
+def score(model: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """The held-out pair's scores, and how well the camera predicts its degraded frame, with no gain fitted to it."""
+    from udctoolbox.camera.model import camera_in
+    from udctoolbox.data.layouts import find_pairs
+    from udctoolbox.metrics.fidelity import PSNR
+    from udctoolbox.workflows.held_out import score_pair
+
+    pairs = {pair.name: pair for pair in find_pairs(options.pairs)}
+    pair = pairs.pop(options.without)
+    scores = asdict(score_pair(model, pair, list(pairs.values()), options.out / "held_out" / model.stem, None))
+    if camera := camera_in(udctoolbox.load(model)):
+        degraded, clean = (half[None] for half in pair.tensors())
+        scores["prediction"] = PSNR()(camera.optics.predict(clean).clamp(0, 1), degraded).item()
+    return scores | {"steps": options.steps or STEPS[options.kind]}
 
 
 def main() -> None:
@@ -92,19 +71,13 @@ def main() -> None:
     parser.add_argument("out", type=Path)
     parser.add_argument("--without", help="the pair to hold out and score")
     parser.add_argument("--steps", type=int)
-    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--space", default="linear")
     options = parser.parse_args()
-    camera = options.pairs.name.lower()
+    udctoolbox.tune_process()
+    suffix = options.pairs.name.lower() + f"-without-{options.without}" * bool(options.without)
     with TemporaryDirectory() as work_dir:
-        model = make(options, camera + f"-without-{options.without}" * bool(options.without), Path(work_dir))
+        model = make(options, suffix, Path(work_dir))
     if options.without:
-        pairs = {pair.name: pair for pair in find_pairs(options.pairs)}
-        pair, outputs = pairs.pop(options.without), options.out / "held_out" / f"{options.kind}-{camera}"
-        scores = asdict(score_held_out(model, pair, list(pairs.values()), outputs, None))
-        if options.kind == "guided":
-            scores["prediction"] = prediction_psnr(udctoolbox.load(model), pair)
-        model.with_suffix(".json").write_text(text := json.dumps(scores, default=str))
+        model.with_suffix(".json").write_text(text := json.dumps(score(model, options), default=str))
         print(model.stem, text)
 
 

@@ -1,4 +1,4 @@
-"""Copies the models that train_zoo.py made into the package, and writes their cards.
+"""Copies the models that train_zoo.py made into the package, and writes their cards. Other cards stay.
 
 python recipes/write_index.py OUT
 """
@@ -20,7 +20,7 @@ ZOO = Path(udctoolbox.__file__).with_name("zoo")
 DISPLAYS = {"toled": "T-OLED", "poled": "P-OLED"}
 # Each kind's description, the run that makes it, and its column in that run's leave-one-out scores.
 KINDS = {
-    "guided": ("The best restorer for UDC 2020's {} camera; 2048x1024 frames only", "guided", "restored"),
+    "guided": ("The best restorer for UDC 2020's {} camera", "guided", "restored"),
     "lite": ("guided-{1}, distilled into a narrow network", "lite", "restored"),
     "wiener": ("Wiener deconvolution of that camera, with no network", "guided", "Wiener"),
     "dwformer": ("DWFormer for the {} camera, briefly trained; any size", "dwformer", "restored"),
@@ -37,8 +37,9 @@ def card(kind: str, display: str, folder: Path) -> dict[str, object]:
         udctoolbox.save(wiener, source)
     shutil.copyfile(source, target)
     folds = [json.loads(path.read_text()) for path in folder.glob(f"{run}-{display}-without-*.json")]
-    if len(folds) != 2:
-        raise SystemExit(f"{kind}-{display} needs both of its leave-one-out runs.")
+    pairs = len(udctoolbox.load(folder / f"camera-{display}.safetensors").info.training_data)
+    if len(folds) != pairs:
+        raise SystemExit(f"{kind}-{display} needs a leave-one-out run for each of its {pairs} pairs.")
     if method:
         score, before = (fmean(fold["psnr"][column] for fold in folds) for column in (method, "input"))
         scores = {"leave-one-out PSNR": f"{score:.2f} dB (input {before:.2f})"}
@@ -51,9 +52,9 @@ def card(kind: str, display: str, folder: Path) -> dict[str, object]:
         "source": f"weights/{target.name}",
         "sha256": hashlib.sha256(target.read_bytes()).hexdigest(),
         "licence": LICENCE,
-        "training_data": f"two real pairs, research use only (UDC 2020; Zhou et al., CVPR 2021){simulated}",
+        "training_data": f"{pairs} real pairs, research use only (UDC 2020; Zhou et al., CVPR 2021){simulated}",
         "recipe": f"python recipes/train_zoo.py {run} {display.title()} OUT",
-        "scores": scores | {"method": "the same recipe on one pair, scored on the other, both ways"},
+        "scores": scores | {"method": "the same recipe without each pair in turn, scored on that pair"},
     }
 
 
@@ -63,7 +64,8 @@ def main() -> None:
     made = [
         (k, d) for k, (_, run, _) in KINDS.items() for d in DISPLAYS if (folder / f"{run}-{d}.safetensors").exists()
     ]
-    models = {f"{kind}-{display}": card(kind, display, folder) for kind, display in made}
+    models = json.loads((ZOO / "index.json").read_text())["models"]
+    models |= {f"{kind}-{display}": card(kind, display, folder) for kind, display in made}
     (ZOO / "index.json").write_text(json.dumps({"format": 1, "models": models}, indent=2) + "\n")
 
 

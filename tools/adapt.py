@@ -7,21 +7,22 @@ import typer
 
 import udctoolbox
 from udctoolbox.config import parse_overrides
-from udctoolbox.core.console import note
 from udctoolbox.tools.common import Assignments, Device, Display, Exclude, print_table
 
 
 def adapt(
-    data: Annotated[Path, typer.Argument(help="A folder of one or more pairs.")],
+    data: Annotated[Path, typer.Argument(help="A folder of one or more pairs, or a camera that calibrate made.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The restorer's .safetensors file.")],
     minutes: Annotated[float | None, typer.Option(help="For the whole job.", show_default="10")] = None,
     steps: Annotated[int | None, typer.Option(help="For each training; unlike minutes, repeatable.")] = None,
     leave_one_out: Annotated[
         bool, typer.Option("--leave-one-out", help="Also score up to four held-out pairs.")
     ] = False,
+    hold_out: Annotated[bool, typer.Option(help="From eight scenes, keep a tenth to score the model on.")] = True,
+    photos: Annotated[Path | None, typer.Option(help="A folder of clean sRGB photos, as scenes to simulate.")] = None,
     exclude: Exclude = None,
     input_space: Annotated[
-        str | None, typer.Option(help="Of the pairs: linear or srgb.", show_default="linear")
+        str | None, typer.Option(help="Of the pairs: linear or srgb.", show_default="as declared, or found out")
     ] = None,
     display: Display = None,
     licence: Annotated[str, typer.Option(help="The terms of use to store in the file.")] = "unspecified",
@@ -31,19 +32,19 @@ def adapt(
     assignments: Assignments = None,
     device: Device = None,
 ) -> None:
-    """Make a restorer for your camera from a few pairs: calibrate, simulate, train and report."""
+    """Make a restorer for your camera from a few pairs: align, calibrate, simulate, train and check."""
     from udctoolbox.workflows.held_out import score_table
 
-    if input_space is None:
-        note("Taking the pairs to be linear; --input-space overrides that.")
     done = udctoolbox.adapt(
         data,
         output,
         minutes=minutes,
         steps=steps,
         leave_one_out=leave_one_out,
+        hold_out=hold_out,
+        photos=photos,
         exclude=exclude or (),
-        input_space=input_space or "linear",
+        input_space=input_space,
         display=display,
         licence=licence,
         seed=seed,

@@ -209,7 +209,8 @@ def _walk(folder: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
         yield from _halves(degraded[0], clean[0], names)
     if len(names) < _MAX_DEPTH:
         for path in entries:
-            if path.name.lower() not in _DEGRADED + _CLEAN and path.is_dir():
+            # An adapt job keeps aligned copies of the pairs, which are no second dataset.
+            if path.name.lower() not in _DEGRADED + _CLEAN and path.is_dir() and not (path / "adapt.json").exists():
                 yield from _walk(path, (*names, path.name))
 
 

@@ -109,9 +109,11 @@ def resume(request: Request, held: ExitStack, device: torch.device) -> Setup:
         raise InputError(f"The run in {folder.path} is not a demo. Drop --demo.")
     stored = dict(leaves(record.config))
     wanted = dict(leaves(replace(request, overrides=record.overrides | request.overrides, demo=record.demo).resolve()))
+    # A run that began when the config `guided` trained another restorer keeps all that it inherited then.
+    former = (stored.get("model.type"), wanted.get("model.type")) == ("Guided", "WholeFrameGuided")
     for key in sorted(stored.keys() | wanted.keys()):
         before, now = stored.get(key), wanted.get(key)
-        if key in _FREE_ON_RESUME or re.search(r"(^|\.)demo(_data)?\.", key):
+        if key in _FREE_ON_RESUME or re.search(r"(^|\.)demo(_data)?\.", key) or (former and not request.is_chosen(key)):
             continue
         if key.endswith(".load"):
             if (now != before or request.is_option(key)) and _is_another_model(now, folder.copy_of(key[:-5])):
