@@ -1,0 +1,10 @@
+model = {'type': 'DWFormer', 'width': 4, 'depths': [1, 1, 1, 1, 1]}
+task = {'type': 'Supervised', 'losses': {'l1': {'type': 'L1'}}}
+optimizer = {'type': 'Adam', 'lr': 0.002}
+steps = 8
+batch_size = 4
+crop_size = 16
+ema_decay = 0.9
+precision = 'fp32'
+stop_after = 4
+data = {'train': '/tmp/format2/pairs'}
