@@ -1,12 +1,13 @@
-"""What each distillation adapter adds: one student, the same seed and steps, scored on held-out pairs.
+"""Does distillation help a small student? It is trained alone and with each adapter, with the same seeds and steps.
 
-    python benchmarks/distillation.py TEACHER TRAIN_PAIRS HELD_OUT_PAIRS --steps 3000 [--rows alone output ...]
+    python benchmarks/distillation.py PAIRS -o FOLDER [--teacher MODEL] [--seeds 0 1 2] [--rows alone output ...]
 
-Prints a JSON line for each row. Rows are independent, so they can run as parallel processes. None needs a download.
+PAIRS has a training and a validation split. Without --teacher, each seed first trains its own: a U-Net like the
+student, but deep enough to see the whole crop. Each run's result goes to FOLDER and is not made again, so seeds can run
+as parallel processes. At the end, all the results in FOLDER are ranked. Nothing is downloaded.
 """
 
 import argparse
-import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,85 +16,89 @@ import tuned  # noqa: F401
 
 # isort: split
 import udctoolbox
-from udctoolbox.config import load_config
-from udctoolbox.errors import DivergedError
+from udctoolbox.config import load_config, override
+from udctoolbox.evaluation.results import Result, write_result
 
-# Stages on the way down, the bottleneck, and stages on the way up.
-STAGES = {
-    "PhoneUNet": ["unet.encoder.0", "unet.encoder.1", "unet.encoder.2", "unet.decoder.0", "unet.decoder.1"],
-    "Restormer": ["encoders.1", "encoders.2", "bottleneck", "decoders.0", "decoders.1"],
-    "DWFormer": ["stages.0", "stages.1", "stages.2", "stages.3", "stages.4"],
-}
+STUDENT = dict(type="PhoneUNet", widths=(32, 48, 88))
+TEACHER = dict(type="PhoneUNet", widths=(48, 64, 96, 128, 192))
+L1 = dict(l1=dict(type="L1"))
 FEATURE_ADAPTERS = {
+    "features": dict(type="FeatureMatching", weight=0.01),
     "pooling-add": dict(type="GlobalPooling", mode="add"),
     "pooling-multiply": dict(type="GlobalPooling", mode="multiply"),
     "conv-add": dict(type="Conv1x1", mode="add"),
     "conv-multiply": dict(type="Conv1x1", mode="multiply"),
-    "features": dict(type="FeatureMatching", weight=0.01),
 }
-ROWS = ["teacher", "alone", *FEATURE_ADAPTERS, "output", "output+features", "output+pooling-add"]
-STUDENTS = {"phone": "distill_phone", "lite": "distill_lite"}
+ROWS = ["alone", "output", "output+features", *FEATURE_ADAPTERS, "output+pooling-add"]
 
 
-def stages(kind: str, arguments: dict[str, Any]) -> list[str]:
-    if kind == "Guided":
-        last = len(arguments["widths"]) - 2
-        return ["encoders.0", "encoders.1", "encoders.2", f"decoders.{last - 1}", f"decoders.{last}"]
-    if kind not in STAGES:
-        raise SystemExit(f"Add the layers of {kind} to STAGES.")
-    return STAGES[kind]
+def last_stages(model: dict[str, Any]) -> list[str]:
+    """A network's last three stages, from coarse to fine."""
+    if model["type"] == "PhoneUNet":
+        levels = len(model["widths"])
+        return [f"unet.encoder.{levels - 1}", *(f"unet.decoder.{level}" for level in range(levels - 1))][-3:]
+    if model["type"] in ("Guided", "WholeFrameGuided"):
+        levels = len(model["widths"])
+        return [f"encoders.{levels - 1}", *(f"decoders.{level}" for level in reversed(range(levels - 1)))][-3:]
+    known = {"Restormer": ["bottleneck", "decoders.0", "decoders.1"], "DWFormer": ["stages.2", "stages.3", "stages.4"]}
+    if model["type"] not in known:
+        raise SystemExit(f"Add the layers of {model['type']} to last_stages.")
+    return known[model["type"]]
 
 
-def run_row(row: str, options: argparse.Namespace) -> dict[str, Any]:
-    if row == "teacher":
-        result = udctoolbox.evaluate(options.teacher, data=options.held_out, device=options.device)
-        return {**result["mean"], "input_psnr": result["input"]["psnr"]}
-    config, teacher = load_config(STUDENTS[options.student]), udctoolbox.load(options.teacher)
-    adapters = {}
-    for name in row.split("+"):
-        if name == "output":
-            adapters[name] = config["task"]["adapters"]["output"]
-        elif name != "alone":
-            layers = (stages(model["type"], model) for model in (config["model"], teacher.config()))
-            adapters[name] = FEATURE_ADAPTERS[name] | dict(taps=list(zip(*layers, strict=True)))
-    config["task"]["adapters"] = adapters
-    config |= dict(batch_size=options.batch_size, crop_size=options.crop_size, validations=1, deterministic=False)
+def train(options: argparse.Namespace, seed: int, **changes: Any) -> tuple[Any, Result]:
+    """A run of the config distill_phone with another model and task."""
+    config = load_config("distill_phone") | dict(model=STUDENT, task=dict(type="Supervised", losses=L1)) | changes
+    shared = dict(batch_size=options.batch_size, crop_size=options.crop_size, flips=True, deterministic=False)
+    config = override(config, shared | {"validations": 1, "data.space": options.space})
     with TemporaryDirectory() as folder:
-        try:
-            run = udctoolbox.distill(
-                config,
-                teacher,
-                data=options.train,
-                val=options.held_out,
-                steps=options.steps,
-                seed=options.seed,
-                work_dir=folder,
-                device=options.device,
-            )
-        except DivergedError as error:
-            return {"diverged": str(error)}
-    assert run.result
-    training = {key: run.result["training"][key] for key in ("steps", "seconds", "hardware", "precision")}
-    leaked = {"teacher_saw": seen} if (seen := run.result["seen_in_training"]) else {}
-    return {**run.result["mean"], "input_psnr": run.result["input"]["psnr"], **training, **leaked}
+        run = udctoolbox.train(
+            config, data=options.pairs, steps=options.steps, seed=seed, work_dir=folder, device=options.device
+        )
+        assert run.result
+        return udctoolbox.load(run.model), run.result
+
+
+def keep(result: Result, path: Path) -> None:
+    write_result(result, path)
+    scores = " ".join(f"{image['psnr']:.3f}" for image in result["images"])
+    print(f"{path.stem}: {result['mean']['psnr']:.3f} dB in {result['training']['seconds']} s ({scores})", flush=True)
+
+
+def run_seed(options: argparse.Namespace, seed: int) -> None:
+    teacher_file = options.teacher or options.output / f"teacher.{seed}.safetensors"
+    if not (options.teacher or teacher_file.exists()):
+        teacher, result = train(options, seed, model=TEACHER, optimizer=dict(type="Adam", lr=1e-3))
+        keep(result, options.output / f"teacher.{seed}.json")
+        udctoolbox.save(teacher, teacher_file)
+    teacher = udctoolbox.load(teacher_file)
+    taps = list(zip(last_stages(STUDENT), last_stages(teacher.config()), strict=True))
+    adapters = {name: adapter | dict(taps=taps) for name, adapter in FEATURE_ADAPTERS.items()}
+    adapters["output"] = dict(type="OutputMatching", losses=L1)
+    for row in options.rows:
+        if not (path := options.output / f"{row}.{seed}.json").exists():
+            chosen = {name: adapters[name] for name in row.split("+") if name != "alone"}
+            task = dict(type="Distillation", teacher=dict(load=str(teacher_file)), losses=L1, adapters=chosen)
+            keep(train(options, seed, **(dict(task=task) if chosen else {}))[1], path)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("teacher", help="a Restormer, DWFormer or Guided that has not seen the held-out pairs")
-    parser.add_argument("train", type=Path)
-    parser.add_argument("held_out", type=Path)
-    parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("pairs", type=Path)
+    parser.add_argument("--output", "-o", type=Path, required=True)
+    parser.add_argument("--teacher", help="a restorer that has not seen the validation pairs")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
-    parser.add_argument("--student", choices=STUDENTS, default="phone", help="lite needs a Guided teacher")
+    parser.add_argument("--steps", type=int, default=3000)
     parser.add_argument("--batch-size", type=int, default=8)
-    parser.add_argument("--crop-size", type=int, default=128)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--crop-size", type=int, default=288)
+    parser.add_argument("--space", choices=["srgb", "linear"], default="srgb")
     parser.add_argument("--device")
     options = parser.parse_args()
-    for row in options.rows:
-        label = {"row": row, "student": options.student, "seed": options.seed}
-        print(json.dumps(label | run_row(row, options)), flush=True)
+    for seed in options.seeds:
+        run_seed(options, seed)
+    results = sorted(options.output.glob("*.json"))
+    print(udctoolbox.leaderboard([f"{path.name.partition('.')[0]}={path}" for path in results]).markdown())
 
 
 if __name__ == "__main__":
