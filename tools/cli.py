@@ -26,6 +26,7 @@ from udctoolbox.tools import (
     train,
     zoo,
 )
+from udctoolbox.tools.extensions import add_plugin_option, shared
 
 app = typer.Typer(
     help="Calibrate, simulate and restore under-display cameras.",
@@ -36,12 +37,12 @@ app = typer.Typer(
 )
 app.command()(train.train)
 app.command()(distill.distill)
-app.command()(restore.restore)
-app.command()(evaluate.evaluate)
+app.command()(shared(restore.restore))
+app.command()(shared(evaluate.evaluate))
 app.command()(leaderboard.leaderboard)
 app.command()(check.check)
 app.command()(align.align)
-app.command()(synthesize.synthesize)
+app.command()(shared(synthesize.synthesize))
 app.command()(adapt.adapt)
 app.command()(calibrate.calibrate)
 app.command()(psf.psf)
@@ -50,6 +51,7 @@ app.command("import")(import_.import_weights)
 app.command()(bench.bench)
 app.add_typer(zoo.app, name="zoo")
 app.command()(plugins.plugins)
+add_plugin_option(app)
 
 
 def main(arguments: list[str] | None = None) -> None:

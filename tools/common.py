@@ -15,6 +15,8 @@ Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VAL
 Precision = Annotated[str, typer.Option(help="fp32, fp16 or bf16; auto reduces it only where that is safe.")]
 SelfEnsemble = Annotated[bool, typer.Option("--self-ensemble", help="Average over eight flips and turns.")]
 Exclude = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A pair to leave out.")]
+_PLUGIN = "A Python file or module that registers components of your own. Can be repeated."
+Plugins = Annotated[list[str] | None, typer.Option("--plugin", metavar="FILE_OR_MODULE", help=_PLUGIN)]
 Display = Annotated[str | None, typer.Option(help="toled or poled, where DATA holds both.")]
 
 

@@ -7,6 +7,7 @@ import typer
 
 import udctoolbox
 from udctoolbox.core.files import check_output
+from udctoolbox.core.ranks import is_first
 from udctoolbox.tools.common import Device, Display, Precision, SelfEnsemble, print_table
 from udctoolbox.tools.restore import Mirror, Turn, Window
 
@@ -37,6 +38,7 @@ def evaluate(
     """Score restored images against clean ones, beside the untouched input."""
     from udctoolbox.evaluation.results import mask_note, score_table, write_result
 
+    json = json if is_first() else None
     if json:
         check_output(json, ".json", by="evaluate")
     result = udctoolbox.evaluate(

@@ -9,7 +9,7 @@ import typer
 import udctoolbox
 from udctoolbox.config import parse_overrides
 from udctoolbox.core.console import console
-from udctoolbox.tools.common import Assignments, Device
+from udctoolbox.tools.common import Assignments, Device, Plugins
 
 INTERRUPTED = 130
 
@@ -32,15 +32,18 @@ def train(
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the latest checkpoint.")] = False,
     nproc: Annotated[int, typer.Option(help="Processes on this machine, one a GPU.")] = 1,
     assignments: Assignments = None,
+    plugins: Plugins = None,
     device: Device = None,
 ) -> None:
     """Train a restorer or a generator."""
     launch(udctoolbox.train, **locals())
 
 
-def launch(function: Callable[..., Any], assignments: list[str] | None, **options: Any) -> None:
+def launch(
+    function: Callable[..., Any], assignments: list[str] | None, plugins: list[str] | None, **options: Any
+) -> None:
     """Call ``train`` or ``distill`` with a command's options, and say where the results are."""
-    run = function(overrides=parse_overrides(assignments or []), **options)
+    run = function(overrides=parse_overrides(assignments or []), plugins=plugins or (), **options)
     if run.result is None:
         raise typer.Exit(INTERRUPTED if run.interrupted else 0)
     if not console.quiet:

@@ -9,6 +9,7 @@ from udctoolbox.errors import InputError as InputError
 
 if TYPE_CHECKING:
     from udctoolbox.core.modelfile import save as save
+    from udctoolbox.core.ranks import sharing as sharing
     from udctoolbox.deploy.exporting import export as export
     from udctoolbox.deploy.importing import import_weights as import_weights
     from udctoolbox.evaluation.leaderboard.ranking import leaderboard as leaderboard
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from udctoolbox.inference.images import restore as restore
     from udctoolbox.inference.submission import write_submission as write_submission
     from udctoolbox.registry import plugins as plugins
+    from udctoolbox.restorers.wrapped import wrap as wrap
     from udctoolbox.training.launch import distill as distill
     from udctoolbox.training.launch import train as train
     from udctoolbox.workflows.adaptation import adapt as adapt
@@ -49,6 +51,8 @@ _HOMES = {
     "restore_files": "inference.files",
     "write_submission": "inference.submission",
     "restore": "inference.images",
+    "wrap": "restorers.wrapped",
+    "sharing": "core.ranks",
     "plugins": "registry",
     "train": "training.launch",
     "distill": "training.launch",

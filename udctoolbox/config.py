@@ -1,6 +1,7 @@
 """Python config files with ``_base_`` inheritance and dotted overrides, read into plain dicts."""
 
 import ast
+import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from importlib import import_module
@@ -77,8 +78,7 @@ def _read(path: Path, children: tuple[Path, ...]) -> Config:
     }
     if imports := own.get("custom_imports"):
         modules = _as_list(imports.get("imports") if isinstance(imports, dict) else imports)
-        beside = {module: path.parent / f"{module.removesuffix('.py')}.py" for module in modules}
-        own["custom_imports"] = [str(file) if file.is_file() else module for module, file in beside.items()]
+        own["custom_imports"] = find_modules(modules, path.parent)
     config: Config = {}
     for base in _as_list(names.get("_base_")):
         config = merge(config, _read(find_config(base, path.parent), (*children, path)))
@@ -91,19 +91,31 @@ def _as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value] if value else []
 
 
+def find_modules(modules: Iterable[PathLike], folder: Path = Path()) -> list[str]:
+    """The absolute path of each module that is a file or a package in ``folder``, and the name of each other."""
+    found = []
+    for module in map(str, modules):
+        files = folder / f"{module.removesuffix('.py')}.py", folder / module / "__init__.py"
+        found.append(next((os.path.abspath(file) for file in files if file.is_file()), module))  # noqa: PTH100
+    return found
+
+
 def import_custom(modules: Iterable[str]) -> None:
     """Import modules, given by name or as the path of a .py file, so that their components register."""
     for module in modules:
         file = Path(module) if module.endswith(".py") else None
-        if file:
-            sys.path.append(str(file.parent))  # only while it is imported, with the modules beside it that it imports
+        home = file.parent if file and file.stem == "__init__" else file
+        if file and not file.is_file():
+            raise InputError(f"There is no file {module} to import.")
+        if home:
+            sys.path.append(str(home.parent))  # only while it is imported, with the modules beside it that it imports
         try:
-            imported = import_module(file.stem if file else module)
+            imported = import_module(home.stem if home else module)
         except Exception as error:
-            raise InputError(f"Cannot import {module} for custom_imports: {type(error).__name__}: {error}") from error
+            raise InputError(f"Cannot import {module}: {type(error).__name__}: {error}") from error
         finally:
-            if file:
-                del sys.path[-1 - sys.path[::-1].index(str(file.parent))]
+            if home:
+                del sys.path[-1 - sys.path[::-1].index(str(home.parent))]
         if file and Path(getattr(imported, "__file__", None) or "").resolve() != file.resolve():
             raise InputError(f"{module} has the name of another module, so it cannot be imported. Rename it.")
 

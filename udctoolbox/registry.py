@@ -75,12 +75,18 @@ class ComponentRegistry(Registry):
     def get(self, key: str) -> Any:
         """The class registered as ``key``."""
         if key not in (names := self.names()):
-            raise unknown(self.name, key, names)
+            remedy = "If it is your own, name its code with --plugin FILE_OR_MODULE, or in Python import that first."
+            raise InputError(f"{unknown(self.name, key, names)} {remedy}")
         return self.module_dict[key]
+
+    def name_of(self, kind: type) -> str | None:
+        """What a class is registered as. One that a notebook's cell has since defined again keeps its name."""
+        names = [name for name, known in self.module_dict.items() if _same_source(known, kind)]
+        return next((name for name in names if self.module_dict[name] is kind), names[0] if names else None)
 
     def build(self, cfg: Any, *args: Any, **defaults: Any) -> Any:
         """Build ``dict(type=name, **arguments)``. A component that is already built is returned as it is."""
-        if isinstance(cfg, tuple(kind for kind in self.module_dict.values() if isinstance(kind, type))):
+        if any(self.name_of(kind) for kind in type(cfg).__mro__):
             return cfg
         if not isinstance(cfg, Mapping) or "type" not in cfg:
             given = repr(cfg) if isinstance(cfg, Mapping | str) else type(cfg).__name__
@@ -99,13 +105,19 @@ class ComponentRegistry(Registry):
             _import_modules(self.packages)  # built-ins go first, so that it is the plugin that loses a name clash
         known = self.module_dict
         for name in [module_name] if isinstance(module_name, str) else module_name or [module.__name__]:
-            if name in known and not force:
+            if name in known and not (force or _same_source(known[name], module)):
                 first, second = _package_of(known[name]), _package_of(module)
                 raise InputError(f"{first} and {second} both have a {self.name} called {name!r}. One must rename it.")
             if foreign:
                 undo = partial(known.update, {name: known[name]}) if name in known else partial(known.pop, name, None)
                 if_plugin_fails(undo)
-        super()._register_module(module, module_name, force)
+        super()._register_module(module, module_name, force=True)
+
+
+def _same_source(first: type, second: type) -> bool:
+    """Whether two classes are one, or come from two runs of one notebook or module."""
+    place = first.__module__, first.__qualname__
+    return first is second or (place == (second.__module__, second.__qualname__) and "<locals>" not in place[1])
 
 
 @cache

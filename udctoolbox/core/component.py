@@ -44,10 +44,9 @@ class Component(nn.Module):
 
     def config(self) -> dict[str, Any]:
         """The plain ``dict(type=..., ...)`` that builds this component again."""
-        names = [name for name, registered in self.registry.module_dict.items() if registered is type(self)]
-        if not names:
+        if not (name := self.registry.name_of(type(self))):
             raise InputError(f"{type(self).__name__} is not a registered {self.registry.name}, so it cannot be saved.")
-        return {"type": names[0], **_plain(self.arguments)}
+        return {"type": name, **_plain(self.arguments)}
 
 
 def _plain(value: Any) -> Any:

@@ -25,7 +25,8 @@ from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.layers.grids import size_of
 from udctoolbox.restorers.base import Restorer
-from udctoolbox.zoo.loading import MODEL_FILE, ModelLike
+from udctoolbox.restorers.wrapped import RestorerLike, Wrapped, wrap
+from udctoolbox.zoo.loading import MODEL_FILE
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,9 +59,9 @@ class Capture:
 INPUT = Entry("input", lambda pair, degraded, clean: degraded, lambda pair: "input")
 
 
-def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device, runtime: Runtime, capture: Capture) -> Entry:
+def open_entry(entry: RestorerLike, pairs: Sequence[Pair], device: Device, runtime: Runtime, capture: Capture) -> Entry:
     """Stored outputs must cover every pair: an entry is never scored on a part of the data."""
-    if isinstance(entry, Model) or not _holds_outputs(Path(entry)):
+    if isinstance(entry, Model) or callable(entry) or not _holds_outputs(Path(entry)):
         return _model_entry(entry, ready(entry, device), runtime, len(pairs), capture)
 
     outputs = _stored_outputs(Path(entry), pairs)
@@ -75,17 +76,21 @@ def open_entry(entry: ModelLike, pairs: Sequence[Pair], device: Device, runtime:
     return Entry(str(entry), stored, lambda pair: digest(image_stamp(outputs[pair.name])))
 
 
-def entry_name(entry: ModelLike) -> str:
-    return type(entry).__name__ if isinstance(entry, Model) else str(entry)
+def entry_name(entry: RestorerLike) -> str:
+    if not callable(entry):
+        return str(entry)
+    model = entry if isinstance(entry, Model) else wrap(entry)
+    return model.name if isinstance(model, Wrapped) else type(model).__name__
 
 
-def _model_entry(entry: ModelLike, restorer: Restorer, runtime: Runtime, count: int, capture: Capture) -> Entry:
+def _model_entry(entry: RestorerLike, restorer: Restorer, runtime: Runtime, count: int, capture: Capture) -> Entry:
     name, info = entry_name(entry), restorer.info
+    has_encoding = not isinstance(restorer, Wrapped) or info.encoding != "unit"  # else it takes the protocol's
     say_once = cache(lambda assumption: note(f"{name}: {assumption}"))
 
     def restored(pair: Pair, degraded: np.ndarray, clean: np.ndarray) -> np.ndarray:
         # A model that was trained in another encoding than the protocol's gets the file's floats in its own.
-        if recoded := info.encoding != pair.encoding and degraded.dtype.kind == "f":
+        if recoded := has_encoding and info.encoding != pair.encoding and degraded.dtype.kind == "f":
             degraded = replace(pair, peak=info.input_range[1], encoding=info.encoding).pixels()[0]
         if grey := is_grey(degraded) and pair.degraded.decode().shape[2] == 1:
             degraded = degraded[..., :1]
@@ -109,7 +114,7 @@ def _model_entry(entry: ModelLike, restorer: Restorer, runtime: Runtime, count: 
         return to_pixels(image.expand(3, -1, -1) if grey else image, clean.dtype)
 
     # A model in memory may have hooks or attributes that its weights and arguments do not show.
-    stamp = cache(lambda: None if isinstance(entry, Model) else model_stamp(restorer))
+    stamp = cache(lambda: None if callable(entry) else model_stamp(restorer))
     return Entry(name, restored, lambda pair: stamp(), training_data(restorer), restorer)
 
 

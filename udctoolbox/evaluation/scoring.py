@@ -10,6 +10,7 @@ from udctoolbox.core.caches import Memo, digest
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike, cache_dir
+from udctoolbox.core.ranks import gathered, my_share
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import SCORING, require_set
 from udctoolbox.errors import InputError
@@ -23,13 +24,13 @@ from udctoolbox.io.encodings import ENCODINGS
 from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import to_tensor
 from udctoolbox.registry import METRICS
-from udctoolbox.zoo.loading import ModelLike
+from udctoolbox.restorers.wrapped import RestorerLike
 
 _TOGETHER = 6  # outputs that are held in memory at once, so that LPIPS passes their clean image through only once
 
 
 def evaluate(
-    entry: ModelLike,
+    entry: RestorerLike,
     data: PathLike,
     *,
     protocol: str | None = None,
@@ -55,8 +56,8 @@ def evaluate(
     evaluator = Evaluator(data, protocol, metrics, split, display, capture, device)
     runtime = Runtime(precision, self_ensemble)
     (result,) = evaluator.score([evaluator.open(entry, runtime)])
-    if runtime.used:
-        result |= {"precision": "+".join(sorted(runtime.used)), "self_ensemble": self_ensemble}
+    if used := set().union(*gathered(runtime.used)):
+        result |= {"precision": "+".join(sorted(used)), "self_ensemble": self_ensemble}
     if seen := len(result["seen_in_training"]):
         total = len(evaluator.pairs)
         note(f"{result['entry']} was trained on {seen} of these {total} pairs, so its scores are too high.")
@@ -89,7 +90,7 @@ class Evaluator:
         self.sheets: dict[str, Sheet] = {}
         self.on_output: Callable[[Entry, Sheet, np.ndarray], object] = lambda entry, sheet, pixels: None
 
-    def open(self, entry: ModelLike, runtime: Runtime | None = None) -> Entry:
+    def open(self, entry: RestorerLike, runtime: Runtime | None = None) -> Entry:
         return open_entry(entry, self.pairs, self.device, runtime or Runtime(), self.capture)
 
     def score(self, entries: Sequence[Entry]) -> list[Result]:
@@ -100,7 +101,8 @@ class Evaluator:
                 stamps[key] = digest(config, code)
         settings = self.scorer.name, self.capture
         self.sheets = {pair.name: Sheet(pair, [INPUT, *entries], stamps, self.memo, settings) for pair in self.pairs}
-        todo = [sheet for sheet in self.sheets.values() if sheet.unfinished()]
+        share = [self.sheets[name] for name in my_share(list(self.sheets))]
+        todo = [sheet for sheet in share if sheet.unfinished()]
         with progress_bar() as bar:
             if len(stamps) > len(self.scorer.protocol.metrics):  # further metrics may be slow, so find bad files first
                 checked = read_ahead(lambda sheet: _read(sheet, sheet.unfinished()).sheet, todo)
@@ -108,6 +110,10 @@ class Evaluator:
             reading = read_ahead(lambda sheet: _read(sheet, sheet.unfinished()[:_TOGETHER]), todo)
             for read in bar.track(reading, len(todo), description="Scoring"):
                 self._fill(read)
+        for part in gathered({sheet.pair.name: (sheet.facts, list(sheet.scores.values())) for sheet in share}):
+            for name, (facts, scores) in part.items():
+                sheet = self.sheets[name]
+                sheet.facts, sheet.scores = facts, dict(zip(sheet.scores, scores, strict=True))
         return [self._result(entry) for entry in entries]
 
     def _fill(self, read: "_Read") -> None:

@@ -24,7 +24,7 @@ from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.formats import MAX_PIXELS
 from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.restorers.base import Restorer
-from udctoolbox.zoo.loading import ModelLike
+from udctoolbox.restorers.wrapped import RestorerLike, Wrapped
 
 MACS_SIZE = 256
 _SECONDS = 3.0  # frames are timed for this long, and at least once
@@ -47,7 +47,7 @@ class Cost:
 
 
 def measure(
-    model: ModelLike, size: tuple[int, int] | None = None, device: Device = None, precision: str = "auto"
+    model: RestorerLike, size: tuple[int, int] | None = None, device: Device = None, precision: str = "auto"
 ) -> Cost:
     """Run a restorer as a long job would, on a frame of ``size``: by default its camera's, or 1024x2048."""
     restorer, runtime = ready(model, device), Runtime(precision, compiled=True)
@@ -70,7 +70,8 @@ def measure(
 def count_parameters(restorer: Restorer) -> int:
     if isinstance(restorer, OnnxRestorer):
         return int(restorer.facts.get("parameters", 0))
-    return sum(parameter.numel() for parameter in restorer.parameters())
+    weights = restorer.weights() if isinstance(restorer, Wrapped) else restorer.parameters()
+    return sum(weight.numel() for weight in weights)
 
 
 def count_macs(restorer: Restorer) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device
 from udctoolbox.core.files import PathLike, make_folder, one_or_more
+from udctoolbox.core.ranks import gathered, my_share
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.lazy import LazyImage, brightest_if_dim
 from udctoolbox.errors import InputError
@@ -21,7 +22,7 @@ from udctoolbox.io.formats import COMMON_SUFFIXES, FORMATS, LOSSLESS_SUFFIXES, R
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import apparent_bits, passed_over, read_frame, scan_folder, write_frame
-from udctoolbox.zoo.loading import ModelLike
+from udctoolbox.restorers.wrapped import RestorerLike
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Restored:
 
 
 def restore_files(
-    model: ModelLike,
+    model: RestorerLike,
     inputs: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
@@ -67,6 +68,7 @@ def restore_files(
         note(passed_over(result.skipped))
     if jobs:
         make_folder(output)
+    share = my_share(list(jobs))
 
     @cache
     def bits_in(folder: Path) -> int:
@@ -86,13 +88,13 @@ def restore_files(
             return source, None
 
     def restore_each() -> Iterator[tuple[Path, Frame]]:
-        for source, frame in bar.track(read_ahead(read, jobs), len(jobs), description="Restoring"):
+        for source, frame in bar.track(read_ahead(read, share), len(share), description="Restoring"):
             if frame is None:
                 continue
             try:
                 for assumption in restore.assumptions(frame):
                     say(assumption)
-                runtime.expect(len(jobs) * frame.pixels[..., 0].size)
+                runtime.expect(len(share) * frame.pixels[..., 0].size)
                 restore.keep_raw = jobs[source].suffix == ".dng"
                 if restore.keep_raw and not frame.raw:
                     raise InputError(f"{source} is not a RAW file, despite its name. Restore it without --dng.")
@@ -110,6 +112,7 @@ def restore_files(
 
     with progress_bar() as bar:
         list(read_ahead(write, restore_each()))
+    result.failed = {source: why for failed in gathered(result.failed) for source, why in failed.items()}
     result.written = [target for source, target in jobs.items() if source not in result.failed]
     return result
 

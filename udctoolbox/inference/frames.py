@@ -79,9 +79,10 @@ class FrameRestorer:
     def assumptions(self, frame: Frame) -> Iterator[str]:
         """What a frame is taken to be, beyond the options."""
         info, curve, geometry = self.restorer.info, frame.encoding.curve, self._geometry(frame)
-        if self.input_space is None and curve is None:
+        converting = self.input_space is None and not self.restorer.any_space
+        if converting and curve is None:
             yield f"Taking untagged files to be {info.input_space}, as the model's is; --input-space overrides that."
-        elif self.input_space is None and curve != info.input_space and not frame.raw:
+        elif converting and curve != info.input_space and not frame.raw:
             declared = f"gamma {curve}" if isinstance(curve, float) else curve
             yield f"Files tagged {declared} are converted to {info.input_space} and back; --input-space overrides that."
         if (encoding := get_encoding(info.encoding)).applies_to(frame.pixels.dtype):

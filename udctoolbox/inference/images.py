@@ -20,22 +20,27 @@ from udctoolbox.io.frame import Compression
 from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.restorers.base import Restorer
-from udctoolbox.zoo.loading import ModelLike, load_as
+from udctoolbox.restorers.wrapped import RestorerLike, Wrapped, wrap
+from udctoolbox.zoo.loading import load_as
 
 Image = TypeVar("Image", np.ndarray, Tensor)
 Inspector = Callable[[Tensor, Tensor], None]
 """Is shown a frame and its result as the model has them: (1, C, H, W), on the sensor and in the model's space."""
 
 
-def ready(model: ModelLike, device: Device = None) -> Restorer:
+def ready(model: RestorerLike, device: Device = None) -> Restorer:
     """A restorer on the device and in eval mode. A model that the caller passed stays as it is."""
+    if callable(model) and not isinstance(model, Model):
+        model = wrap(model)
+    if isinstance(model, Wrapped):
+        return model.on(device)
     if not isinstance(model, Model) and Path(model).suffix.lower() == ".onnx":
         return OnnxRestorer(model)
     return placed(load_as(Restorer, model), device)
 
 
 def restore(
-    model: ModelLike,
+    model: RestorerLike,
     image: Image,
     *,
     input_space: str | None = None,
@@ -124,6 +129,7 @@ def restore_image(
 ) -> Tensor:
     """Restore (C, H, W) that is decoded and on the restorer's device. Grey stays grey, and alpha passes through."""
     colours, model_space = _count_colours(restorer, image.permute(1, 2, 0).shape), restorer.info.input_space
+    input_space = None if restorer.any_space else input_space
     frame = convert(geometry.to_sensor(image[None, :colours]), input_space or model_space, model_space)
     frame = frame.expand(-1, restorer.channels, -1, -1)
     restored = restore_view(restorer, frame, runtime or Runtime(), geometry.window, compression)

@@ -11,6 +11,7 @@ import numpy as np
 from udctoolbox.core.console import progress_bar
 from udctoolbox.core.devices import Device
 from udctoolbox.core.files import PathLike, atomic_path, check_output, one_or_more
+from udctoolbox.core.ranks import is_first
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.lazy import LazyImage, folder_images, mat_images
 from udctoolbox.data.pairs import check_same_shape
@@ -19,11 +20,11 @@ from udctoolbox.inference.frames import FrameRestorer
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.images import natural_order
-from udctoolbox.zoo.loading import ModelLike
+from udctoolbox.restorers.wrapped import RestorerLike
 
 
 def write_submission(
-    model: ModelLike,
+    model: RestorerLike,
     inputs: PathLike | Sequence[PathLike],
     output: PathLike,
     *,
@@ -39,6 +40,8 @@ def write_submission(
     """
     from scipy.io import savemat
 
+    if not is_first():
+        return len(_sources(one_or_more(inputs)))
     path = check_output(output, ".zip")
     if path.exists() and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or pass --overwrite.")

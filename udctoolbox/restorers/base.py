@@ -39,6 +39,8 @@ class Restorer(Model):
     """Of ``"fp16"`` on a GPU and ``"bf16"`` on a CPU, those that cost less than 0.02 dB. They become defaults."""
     fixed_precision: str | None = None
     """The precision of a model that has no choice, such as an exported one."""
+    any_space: bool = False
+    """Whether it takes images in whichever colour space they are, so that none is converted for it."""
     overview_cell: int | None = None
     """If set, ``forward`` on crops also gets their whole prepared frames, as the means of blocks of this side."""
 

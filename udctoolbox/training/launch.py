@@ -3,7 +3,7 @@
 import json
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,7 +15,7 @@ import torch
 import torch.distributed
 import torch.multiprocessing
 
-from udctoolbox.config import Config
+from udctoolbox.config import Config, find_modules, import_custom
 from udctoolbox.core.console import console
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike
@@ -63,12 +63,14 @@ def train(
     resume: bool = False,
     nproc: int = 1,
     overrides: Mapping[str, Any] | None = None,
+    plugins: Sequence[PathLike] = (),
     device: Device = None,
 ) -> Run:
     """Run a training config, given as a path, a bundled name or a dict. ``overrides`` has dotted keys, as ``--set``.
 
     ``restorer`` is the frozen one in MPGNet's loss; ``generator`` simulates training pairs, from ``photos`` if given.
     ``teacher`` is for distillation; ``pretrained`` is the U-Net that a diffusion config starts from.
+    ``plugins`` are files or modules that join the config's ``custom_imports``.
     With ``nproc`` above 1, a script must call this under ``if __name__ == "__main__":``.
     """
     options: dict[str, Any] = {"data.train": data, "data.val": val, "simulate.photos": photos}
@@ -80,7 +82,8 @@ def train(
     if nproc < 1 or (chosen.type == "cuda" and nproc > torch.cuda.device_count()):
         raise InputError(f"--nproc must be at least 1, and on GPUs at most their number, but is {nproc}.")
 
-    request, world = Request(config, changes, demo, work_dir), int(os.environ.get("WORLD_SIZE", "1"))
+    import_custom(modules := find_modules(plugins))
+    request, world = Request(config, changes, demo, work_dir, modules), int(os.environ.get("WORLD_SIZE", "1"))
     if world > 1 and nproc > 1:
         raise InputError("--nproc has no effect here: torchrun has started the processes. Use its --nproc-per-node.")
 
@@ -108,6 +111,7 @@ def train(
 
 def distill(config: PathLike | Config, teacher: ModelLike | None = None, **options: Any) -> Run:
     """Run a distillation config with a frozen ``teacher``. The options are those of ``train``."""
+    import_custom(find_modules(options.get("plugins", ())))
     task = Request(config, dict(options.get("overrides") or {})).resolve().get("task")
     if not isinstance(task, dict) or "teacher" not in task:
         raise InputError("This config has no task.teacher. Run it with `udctool train`, or start from distill_phone.")

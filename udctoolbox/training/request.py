@@ -1,7 +1,7 @@
 """What the caller of ``train`` asked for, and which of those settings would have no effect."""
 
 import runpy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +28,7 @@ class Request:
     overrides: dict[str, Any]
     demo: bool = False
     work_dir: PathLike | None = None
+    plugins: Sequence[str] = ()
 
     @property
     def name(self) -> str:
@@ -39,6 +40,8 @@ class Request:
         if self.demo:
             config = merge(config, config.get("demo", {}))
         config = map_loaded(override(config, self.overrides), lambda _, entry: entry)
+        if self.plugins:
+            config["custom_imports"] = list(dict.fromkeys([*config.get("custom_imports", []), *self.plugins]))
         paths = {key: value for key, value in leaves(config) if key in PATHS and value not in (None, "none")}
         return override(config, {key: str(Path(str(path)).expanduser().absolute()) for key, path in paths.items()})
 

@@ -12,6 +12,7 @@ from udctoolbox.core.caches import weights_hash
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device, placed
 from udctoolbox.core.files import PathLike, make_folder, write_text
+from udctoolbox.core.ranks import gathered, my_share
 from udctoolbox.core.seeding import derive_seed
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.pairs import listing
@@ -74,7 +75,7 @@ def synthesize(
     indices = range(count or len(photos) or DEFAULT_COUNT)
     names = [f"{index:05d}" + (f"_{photos[index % len(photos)].stem}" if photos else "") for index in indices]
     paths = [[folder / half / f"{name}{suffix}" for half in _HALVES] for name in names]
-    missing = [index for index in indices if not all(path.exists() for path in paths[index])]
+    missing = [index for index in my_share(indices, names) if not all(path.exists() for path in paths[index])]
     failed: set[str] = set()
 
     def read(index: int) -> tuple[int, Tensor | None]:
@@ -96,7 +97,7 @@ def synthesize(
 
     with progress_bar() as bar:
         list(read_ahead(write, pairs()))
-    if failed:
+    if failed := set().union(*gathered(failed)):
         raise InputError(f"The other pairs are in {folder}, but these photos cannot be used:{listing(list(failed))}")
     return names
 

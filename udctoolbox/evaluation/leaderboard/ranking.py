@@ -1,5 +1,6 @@
 """Scoring, costing and ranking several entries."""
 
+import os
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
@@ -9,7 +10,6 @@ from typing import Any
 
 import torch
 
-from udctoolbox.core.component import Model
 from udctoolbox.core.console import note
 from udctoolbox.core.devices import Device, device_name
 from udctoolbox.core.files import PathLike
@@ -24,11 +24,11 @@ from udctoolbox.evaluation.results import Result, read_result
 from udctoolbox.evaluation.scoring import Evaluator
 from udctoolbox.inference.cost import MACS_SIZE, measure
 from udctoolbox.io.geometry import Geometry, Window
-from udctoolbox.zoo.loading import ModelLike
+from udctoolbox.restorers.wrapped import RestorerLike
 
 
 def leaderboard(
-    entries: Sequence[ModelLike] | Mapping[str, ModelLike],
+    entries: Sequence[RestorerLike] | Mapping[str, RestorerLike],
     data: PathLike | None = None,
     *,
     protocol: str | None = None,
@@ -55,7 +55,7 @@ def leaderboard(
     """
     for name in set(published) - PUBLISHED.keys():
         raise unknown("dataset with published scores", name, PUBLISHED)
-    if isinstance(entries, str | Path | Model):
+    if isinstance(entries, str | Path) or callable(entries):
         entries = [entries]
     named = list(entries.items()) if isinstance(entries, Mapping) else [_split_name(entry) for entry in entries]
     if not named:
@@ -87,7 +87,7 @@ def leaderboard(
     return Standings(boards, [row for name in dict.fromkeys(published) for row in PUBLISHED[name]], previews)
 
 
-def _split_name(entry: ModelLike) -> tuple[str | None, ModelLike]:
+def _split_name(entry: RestorerLike) -> tuple[str | None, RestorerLike]:
     """``NAME=PATH``, unless that is itself a path. Both may hold ``=``: the split is where an existing path starts."""
     if not isinstance(entry, str) or Path(entry).exists():
         return None, entry
@@ -95,8 +95,8 @@ def _split_name(entry: ModelLike) -> tuple[str | None, ModelLike]:
     return next((split for split in splits if Path(split[1]).exists()), splits[-1] if splits else (None, entry))
 
 
-def _saved(entry: ModelLike, data: PathLike | None) -> Result | None:
-    if isinstance(entry, Model):
+def _saved(entry: RestorerLike, data: PathLike | None) -> Result | None:
+    if not isinstance(entry, str | os.PathLike):
         return None
     path = Path(entry) / "result.json" if data is None and (Path(entry) / "result.json").is_file() else Path(entry)
     if path.suffix.lower() != ".json" or path.is_dir():
