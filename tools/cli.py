@@ -1,5 +1,7 @@
 """The entry point. Commands import the library inside their functions, so that ``--help`` needs no torch."""
 
+import atexit
+import gc
 import sys
 from io import TextIOWrapper
 
@@ -57,6 +59,10 @@ add_plugin_option(app)
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 when done, 2 when the input is wrong, and 1 for anything else."""
     tune_process()
+    # Importing torch makes a million objects that last. Searching them for cycles, then and at exit, takes a fifth of
+    # a short command.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, TextIOWrapper):  # an encoding such as Windows' cp1252 may lack a name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
