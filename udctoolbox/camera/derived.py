@@ -15,12 +15,15 @@ Value = TypeVar("Value")
 def derived(build: Callable[[Module], Value]) -> Callable[[Module], Value]:
     """Keep ``build(module)`` for as long as the module's buffers keep their values. Callers must not change it.
 
-    Nothing is kept in an exported graph, under autograd, or on a GPU, where ``core.replay`` records the work instead.
+    An exported graph takes the kept value as a constant, so run the module once before exporting it. Nothing is kept
+    under autograd, or on a GPU, where ``core.replay`` records the work instead.
     """
     kept: WeakKeyDictionary[nn.Module, tuple[list[Tensor], Value]] = WeakKeyDictionary()
 
     @wraps(build)
     def call(module: Module) -> Value:
+        if torch.compiler.is_exporting() and module in kept:
+            return kept[module][1]
         buffers = list(module.buffers())
         if (
             torch.compiler.is_compiling()

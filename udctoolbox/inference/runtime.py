@@ -10,6 +10,7 @@ from torch import Tensor
 from udctoolbox.core.devices import computes_in_bf16, in_eval_mode
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError, unknown
+from udctoolbox.io.geometry import Window
 from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.restorers.dwformer.cpu.choice import LONG_JOB
@@ -50,15 +51,26 @@ class Runtime:
         if self.precision == "fp16" and restorer.device.type == "cpu":
             raise InputError("fp16 is for GPUs. On a CPU, use bf16 or fp32.")
 
-    def __call__(self, restorer: Restorer, frames: Tensor) -> Tensor:
-        """Restore (N, C, H, W) in the model's own colour space, and clip the result to its range."""
+    def __call__(self, restorer: Restorer, frames: Tensor, part: Window | None = None) -> Tensor:
+        """Restore (N, C, H, W) in the model's own colour space, and clip the result to its range.
+
+        Given a ``part`` of the frames, only that comes back, and a restorer with ``restore_part`` saves the rest.
+        """
         self.check(restorer)
-        height, width = frames.shape[-2:]
+        left, top, width, height = part = part or (0, 0, frames.shape[3], frames.shape[2])
         with torch.no_grad(), seeded("restore", device=frames.device):
-            prepared = in_eval_mode(restorer).prepare(frames.contiguous(memory_format=torch.channels_last))
-            prepared = pad_to_multiple(prepared, restorer.multiple, restorer.min_size)
-            for precision in self._precisions(restorer, frames.device, height * width):
-                restored = self._apply(self._network(restorer, precision, prepared), prepared)[..., :height, :width]
+            frames, direct = frames.contiguous(memory_format=torch.channels_last), in_eval_mode(restorer).restore_part
+            if not direct:
+                frames = pad_to_multiple(in_eval_mode(restorer).prepare(frames), restorer.multiple, restorer.min_size)
+            # A one-step restorer compiles nothing, so the frames of a long job need not be large for bf16 to pay.
+            pixels = max(height * width, self._expected if direct else 0)
+            for precision in self._precisions(restorer, frames.device, pixels):
+                if direct:
+                    with torch.autocast(frames.device.type, DTYPES[precision], enabled=precision != "fp32"):
+                        restored = direct(frames, part)
+                else:
+                    restored = self._apply(self._network(restorer, precision, frames), frames)
+                    restored = restored[..., top : top + height, left : left + width]
                 if restored.sum().isfinite():
                     self.used.add(precision)
                     return restored.clamp_(*restorer.info.input_range)

@@ -11,6 +11,7 @@ from udctoolbox.core.component import Model
 from udctoolbox.core.devices import twin
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
+from udctoolbox.io.geometry import Window
 from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.layers.tiling import bytes_per_pixel, tiled
 from udctoolbox.registry import RESTORERS
@@ -43,6 +44,10 @@ class Restorer(Model):
     """Whether it takes images in whichever colour space they are, so that none is converted for it."""
     overview_cell: int | None = None
     """If set, ``forward`` on crops also gets their whole prepared frames, as the means of blocks of this side."""
+    crop_cell: int | None = None
+    """If set, training crops start at multiples of this and are never flipped: the network learns the PSF itself."""
+    restore_part: Callable[[Tensor, Window], Tensor] | None = None
+    """If it is a method, inference calls it in the place of both steps, with whole frames and the part to restore."""
 
     @classmethod
     def recognise(cls, state: Mapping[str, Tensor]) -> Self | None:

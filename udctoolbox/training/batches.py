@@ -173,7 +173,9 @@ class Batches:
         rank: int = 0,
         processes: int = 1,
         overview_cell: int | None = None,
+        crop_cell: int | None = None,
     ) -> None:
+        self.grid, self.flips = crop_cell or 2, settings.flips and not crop_cell
         self.settings, self.real, self.simulated, self.overview_cell = settings, real, simulated, overview_cell
         if overview_cell and settings.turns:
             raise InputError("This model knows each pixel's row and column, which turns would swap. Set turns=False.")
@@ -196,17 +198,17 @@ class Batches:
 
     def _crop(self, frames: RealFrames | SimulatedFrames | None, *numbers: float) -> Batch:
         choice, down, across, flip_rows, flip_columns, turn = numbers
-        size = self.settings.crop_size
+        size, grid = self.settings.crop_size, self.grid
 
         def window(height: int, width: int) -> tuple[slice, slice]:
             # Even coordinates keep the Bayer phase, on which the noise of a demosaiced image depends.
-            top, left = (2 * int(at * ((side - size) // 2 + 1)) for at, side in ((down, height), (across, width)))
+            top, left = (grid * int(at * ((n - size) // grid + 1)) for at, n in ((down, height), (across, width)))
             return slice(top, top + size), slice(left, left + size)
 
         assert frames
         crop = frames.crop(choice, window, self.overview_cell)
         crop = _with_mask(crop) if self.real.masked else crop
-        if self.settings.flips and (axes := [axis for axis, x in ((0, flip_rows), (1, flip_columns)) if x < 0.5]):
+        if self.flips and (axes := [axis for axis, x in ((0, flip_rows), (1, flip_columns)) if x < 0.5]):
             crop = crop.with_tensors(tensor.flip(axes) for tensor in crop.tensors())
         if self.settings.turns:
             crop = crop.with_tensors(tensor.rot90(int(4 * turn)) for tensor in crop.tensors())

@@ -27,7 +27,8 @@ def run_session(setup: Setup) -> Trainer:
     if setup.simulation:
         simulated = SimulatedFrames(setup.simulation, task.prepare, settings.simulate.pool, settings.simulate.refresh)
     real = RealFrames(splits.train, task.prepare, device)
-    batches = Batches(settings, real, simulated, rank, processes, task.overview_cell)
+    crop_cell = getattr(task.model, "crop_cell", None)
+    batches = Batches(settings, real, simulated, rank, processes, task.overview_cell, crop_cell)
     # A run that an earlier release started may name a refused hook, which did nothing there.
     hooks = [build_hook(entry) for entry in settings.custom_hooks if entry["type"] not in REFUSED]
     bar = progress_bar()
