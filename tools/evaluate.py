@@ -13,17 +13,22 @@ from udctoolbox.tools.restore import Mirror, Turn, Window
 
 PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."
 Protocol = Annotated[str | None, typer.Option(help=PROTOCOL_HELP, show_default="standard, or the dataset's own")]
-Metrics = Annotated[list[str] | None, typer.Option("--metric", help="A further metric: LPIPS, CIEDE2000, Flare, ...")]
+Metrics = Annotated[
+    list[str] | None, typer.Option("--metric", help="A further metric: LPIPS, CIEDE2000, Flare, NIQE, ...")
+]
 _SPACE = "linear or srgb: the pairs' colour space, from which a model's input is converted to its own."
 InputSpace = Annotated[str | None, typer.Option(help=_SPACE, show_default="what the files declare, else the model's")]
+_CAMERA = "A calibrated camera, or a model that holds one: adds how well each result explains its capture."
+Camera = Annotated[str | None, typer.Option(help=_CAMERA)]
 Split = Annotated[str | None, typer.Option(help="train, val or test.", show_default="test, then val")]
 
 
 def evaluate(
     entry: Annotated[str, typer.Argument(help="A model, a folder of outputs, or a challenge results.mat or zip.")],
-    data: Annotated[Path, typer.Option(help="A folder of pairs.")],
+    data: Annotated[Path, typer.Option(help="A folder of pairs, or of captures alone.")],
     protocol: Protocol = None,
     metric: Metrics = None,
+    camera: Camera = None,
     split: Split = None,
     display: Display = None,
     input_space: InputSpace = None,
@@ -35,7 +40,7 @@ def evaluate(
     self_ensemble: SelfEnsemble = False,
     device: Device = None,
 ) -> None:
-    """Score restored images against clean ones, beside the untouched input."""
+    """Score restored images against clean ones or without any, beside the untouched input."""
     from udctoolbox.evaluation.results import mask_note, score_table, write_result
 
     json = json if is_first() else None
@@ -46,6 +51,7 @@ def evaluate(
         data,
         protocol=protocol,
         metrics=metric or (),
+        camera=camera,
         split=split,
         display=display,
         input_space=input_space,

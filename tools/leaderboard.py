@@ -7,25 +7,33 @@ import typer
 
 import udctoolbox
 from udctoolbox.core.files import check_output
-from udctoolbox.tools.common import Device, Display, print_table
-from udctoolbox.tools.evaluate import InputSpace, Metrics, Protocol, Split
+from udctoolbox.tools.common import Device, print_table
+from udctoolbox.tools.evaluate import Camera, InputSpace, Metrics, Protocol, Split
 from udctoolbox.tools.restore import Mirror, Turn, Window
 
-_ENTRIES = "Models, folders of outputs, submissions or saved .json results. NAME=PATH names a row."
-_OUTPUT = "Also write this .html, .md, .csv or .json file. Can be repeated."
+_ENTRIES = "Models, folders of outputs, submissions or saved .json results. NAME=PATH names a row; seeds share a name."
+_OUTPUT = "Also write this table (.html, .md, .csv, .json, .tex) or figure (.pdf, .png). Can be repeated."
+_DATA = "A folder of pairs or of captures, or NAME=FOLDER. Can be repeated; {data} in an entry stands for each name."
+_DISPLAY = "toled or poled, where DATA holds both. Can be repeated, as --data can."
+_CROP = "A crop for the figure. Can be repeated."
+_RANK_BY = "A score or its metric: psnr, ssim, lpips, consistency, ..."
 
 
 def leaderboard(
     entries: Annotated[list[str], typer.Argument(metavar="ENTRY...", help=_ENTRIES)],
-    data: Annotated[Path | None, typer.Option(help="A folder of pairs; saved results need none.")] = None,
+    data: Annotated[list[str] | None, typer.Option(help=_DATA)] = None,
     output: Annotated[list[Path] | None, typer.Option("--output", "-o", help=_OUTPUT)] = None,
+    crop: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGE[:LEFT,TOP,SIZE]", help=_CROP, show_default="where entries differ")
+    ] = None,
     protocol: Protocol = None,
     metric: Metrics = None,
+    camera: Camera = None,
     lpips: Annotated[bool, typer.Option(help="LPIPS takes a CPU core about 3 s a megapixel.")] = True,
-    rank_by: Annotated[str, typer.Option(help="A score or its metric: psnr, ssim, lpips, ...")] = "psnr",
+    rank_by: Annotated[str | None, typer.Option(help=_RANK_BY, show_default="psnr, or niqe on captures")] = None,
     published: Annotated[list[str] | None, typer.Option(help="Quote published scores: toled, poled or synth.")] = None,
     split: Split = None,
-    display: Display = None,
+    display: Annotated[list[str] | None, typer.Option(help=_DISPLAY)] = None,
     input_space: InputSpace = None,
     turn: Turn = 0,
     mirror: Mirror = False,
@@ -34,15 +42,20 @@ def leaderboard(
     device: Device = None,
 ) -> None:
     """Rank restorers beside the untouched input, and say which differences are more than chance."""
-    from udctoolbox.evaluation.leaderboard.standings import SUFFIXES
+    from udctoolbox.evaluation.leaderboard.figure import parse_crop
+    from udctoolbox.evaluation.leaderboard.standings import FIGURES, SUFFIXES
 
     for path in output or ():
         check_output(path, *SUFFIXES, by="leaderboard")
+    figures = [path for path in output or () if path.suffix.lower() in FIGURES]
+    if [parse_crop(text) for text in crop or ()] and not figures:
+        raise udctoolbox.InputError("--crop is for the figure. Add -o FILE.pdf or -o FILE.png.")
     standings = udctoolbox.leaderboard(
         entries,
-        data,
+        data or None,
         protocol=protocol,
         metrics=metric or (),
+        camera=camera,
         lpips=lpips,
         rank_by=rank_by,
         published=published or (),
@@ -59,5 +72,5 @@ def leaderboard(
         print(table.title)
         print_table(table.header, table.rows)
         print(*table.notes, "", sep="\n")
-    for path in output or ():
-        print(f"Wrote {standings.write(path)}")
+    for path in sorted(output or (), key=figures.__contains__):  # so that a wrong crop loses no table
+        print(f"Wrote {standings.write(path, crops=(crop or ()) if path in figures else ())}")

@@ -29,6 +29,7 @@ def train(
     steps: Annotated[int | None, typer.Option(help="The run's length; every schedule follows it.")] = None,
     work_dir: Annotated[Path | None, typer.Option(help="Where the run goes.", show_default="work_dirs/CONFIG")] = None,
     seed: Annotated[int | None, typer.Option(help="Fixes the weights, crops and noise.")] = None,
+    seeds: Annotated[int | None, typer.Option(help="Train this many times, with successive seeds.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue from the latest checkpoint.")] = False,
     nproc: Annotated[int, typer.Option(help="Processes on this machine, one a GPU.")] = 1,
     assignments: Assignments = None,
@@ -40,11 +41,16 @@ def train(
 
 
 def launch(
-    function: Callable[..., Any], assignments: list[str] | None, plugins: list[str] | None, **options: Any
+    function: Callable[..., Any],
+    assignments: list[str] | None,
+    plugins: list[str] | None,
+    seeds: int | None,
+    **options: Any,
 ) -> None:
     """Call ``train`` or ``distill`` with a command's options, and say where the results are."""
-    run = function(overrides=parse_overrides(assignments or []), plugins=plugins or (), **options)
-    if run.result is None:
-        raise typer.Exit(INTERRUPTED if run.interrupted else 0)
-    if not console.quiet:
+    options |= dict(overrides=parse_overrides(assignments or []), plugins=plugins or ())
+    runs = [function(**options)] if seeds is None else udctoolbox.train_seeds(seeds=seeds, using=function, **options)
+    if runs[-1].result is None:
+        raise typer.Exit(INTERRUPTED if runs[-1].interrupted else 0)
+    for run in () if console.quiet else runs:
         print(f"Model:  {run.model}\nReport: {run.report}")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from udctoolbox.restorers.wrapped import wrap as wrap
     from udctoolbox.training.launch import distill as distill
     from udctoolbox.training.launch import train as train
+    from udctoolbox.training.seeds import train_seeds as train_seeds
     from udctoolbox.workflows.adaptation import adapt as adapt
     from udctoolbox.workflows.aligning import align as align
     from udctoolbox.workflows.calibration import calibrate as calibrate
@@ -55,6 +56,7 @@ _HOMES = {
     "sharing": "core.ranks",
     "plugins": "registry",
     "train": "training.launch",
+    "train_seeds": "training.seeds",
     "distill": "training.launch",
     "load": "zoo.loading",
     "save": "core.modelfile",

@@ -121,7 +121,10 @@ def _check_metric(metric: Any) -> None:
     target, near, far = _near_and_far()
     scores = metric.eval()(near, target)
     assert scores.shape == (len(target),), "a metric gives one score an image"
-    assert_close(scores[:1], metric(near[:1], target[:1]), rtol=1e-3, atol=1e-5)
+    assert_close(scores[:1], metric(near[:1], target[:1]), rtol=1e-3, atol=1e-5, equal_nan=True)
+    if not metric.needs_reference:  # it knows no error, and these images are all noise
+        assert_close(scores, metric(near, far), equal_nan=True, msg="it says that it needs no reference")
+        return
     assert ((scores > metric(far, target)) == metric.higher_is_better).all(), "`higher_is_better` is wrong"
 
 

@@ -67,7 +67,7 @@ def test_a_model_is_not_ranked_on_its_training_data(udctool, data, model_file):
     model.info.training_data = [udctoolbox.evaluate(model, data)["images"][2]["fingerprint"]]
     udctoolbox.save(model, "seen.safetensors")
     assert "2 (seen in training)" in udctool("evaluate", "seen.safetensors", "--data", data, "--json", "seen.json").out
-    (board,) = rank(["seen.safetensors", "seen.json"], data).boards
+    (board,) = rank(["seen.safetensors", "saved=seen.json"], data).boards
     assert [(row.rank, row.unranked) for row in board.rows] == [(1, None)] + [
         (None, "trained on 1 of these 8 pairs")
     ] * 2

@@ -4,6 +4,8 @@ Nothing is shared outside ``sharing``, since a host program may well call the li
 """
 
 import os
+import time
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
@@ -32,14 +34,39 @@ _team: ContextVar[_Team | None] = ContextVar("team", default=None)
 
 @contextmanager
 def process_group(backend: str, timeout: timedelta, **arguments: Any) -> Iterator[None]:
-    """torch's default process group, for the length of a block."""
+    """torch's default process group, for the length of a block. Without ``arguments`` it is torchrun's."""
     import torch.distributed
 
+    if not arguments:
+        store, rank, size = next(torch.distributed.rendezvous("env://", timeout=timeout))
+        store = torch.distributed.PrefixStore(_fresh_prefix(store, rank, size, timeout), store)
+        arguments = dict(store=store, rank=rank, world_size=size)
     torch.distributed.init_process_group(backend, timeout=timeout, **arguments)
     try:
         yield
     finally:
         torch.distributed.destroy_process_group()
+
+
+def _fresh_prefix(store: Any, rank: int, size: int, timeout: timedelta) -> str:
+    """A name that these processes agree on, and that no earlier ones have used.
+
+    torchrun's store outlives a restart, and still holds the addresses of the dead. Nodes count restarts differently,
+    so each process posts a random name, under which rank 0 answers with its own until all have confirmed that.
+    """
+    own, deadline = uuid.uuid4().hex, time.monotonic() + timeout.total_seconds()
+    if rank:
+        store.set(f"udctool/hello/{rank}", own)
+        prefix: str = store.get(f"udctool/answer/{own}").decode()
+        store.add(f"udctool/confirmed/{prefix}", 1)
+        return prefix
+    while store.add(f"udctool/confirmed/{own}", 0) < size - 1:
+        if time.monotonic() > deadline:
+            raise TimeoutError("Not all of torchrun's processes have started.")
+        for other in range(1, size):
+            store.set(f"udctool/answer/{store.get(f'udctool/hello/{other}').decode()}", own)
+        time.sleep(0.02)
+    return own
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from udctoolbox.data.archives import zip_images
 from udctoolbox.data.lazy import LazyImage, folder_images, mat_images
 from udctoolbox.data.pairs import Pair, check_same_shape, listing
 from udctoolbox.errors import InputError
+from udctoolbox.evaluation.matching import match_outputs
 from udctoolbox.evaluation.stamps import image_stamp, model_stamp
 from udctoolbox.inference.geometry import describe_view
 from udctoolbox.inference.images import ready, restore_image
@@ -61,12 +62,14 @@ INPUT = Entry("input", lambda pair, degraded, clean: degraded, lambda pair: "inp
 
 def open_entry(entry: RestorerLike, pairs: Sequence[Pair], device: Device, runtime: Runtime, capture: Capture) -> Entry:
     """Stored outputs must cover every pair: an entry is never scored on a part of the data."""
-    if isinstance(entry, Model) or callable(entry) or not _holds_outputs(Path(entry)):
+    if isinstance(entry, Model) or callable(entry) or not holds_outputs(Path(entry)):
         return _model_entry(entry, ready(entry, device), runtime, len(pairs), capture)
 
-    outputs = _stored_outputs(Path(entry), pairs)
-    if missing := [pair.name for pair in pairs if pair.name not in outputs]:
-        raise InputError(f"{entry} has no output for these pairs:{listing(missing)}")
+    if runs := sorted(Path(entry).glob(f"seed-*/{MODEL_FILE}")):
+        raise InputError(
+            f"{entry} holds several seeds. Name one, such as {runs[0].parent}, or use `udctool leaderboard`."
+        )
+    outputs = match_outputs(_stored_outputs(Path(entry), pairs), [pair.name for pair in pairs], entry)
 
     def stored(pair: Pair, degraded: np.ndarray, clean: np.ndarray) -> np.ndarray:
         pixels = pair.read_output(outputs[pair.name])
@@ -123,7 +126,7 @@ def is_grey(pixels: np.ndarray) -> bool:
     return pixels.shape[2] == 3 and all((part[..., 1:] == part[..., :1]).all() for part in (pixels[:1], pixels))
 
 
-def _holds_outputs(path: Path) -> bool:
+def holds_outputs(path: Path) -> bool:
     if path.is_dir():
         return not any((path / name).exists() for name in (MODEL_FILE, "checkpoints"))
     return path.is_file() and path.suffix.lower() in (".mat", ".zip")

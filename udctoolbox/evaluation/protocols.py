@@ -38,10 +38,12 @@ PROTOCOLS = {
     "udc_sit": Protocol(_USUAL, eight_bit=True, encoding="10bit"),
     "udc_vit": Protocol(_USUAL, encoding="8bit"),
 }
+CONSISTENCY = "consistency"
+"""The score that needs a camera, and so is no registered metric's."""
 _ALIASES = {"mipi2022": "synth"}
 _RESERVED = {  # fields that stand beside the scores in a result's images and in the leaderboard's CSV
     *("name", "input", "fingerprint", "scene", "counted", "board", "protocol", "data", "rank", "entry", "note"),
-    *("parameters", "macs", "latency_ms", "latency_size", "device"),
+    *("parameters", "macs", "latency_ms", "latency_size", "device", "runs", CONSISTENCY),
 }
 
 
@@ -72,21 +74,33 @@ def find_metric(spelling: str) -> str | None:
     return name
 
 
+def asked_metric(spelling: str) -> str | None:
+    """As ``find_metric``, for a name that the user gave. Plain NIQE is ours, unless a plugin has one."""
+    return find_metric(spelling) or ("NIQEOpen" if spelling.lower() == "niqe" else None)
+
+
 def _is_built_in(name: str) -> bool:
     return str(METRICS.get(name).__module__).startswith("udctoolbox.")
 
 
 class Scorer:
-    """A protocol's metrics, with any further registered ones. Each is built when it is first needed."""
+    """A protocol's metrics, with any further registered ones. Each is built when it is first needed.
 
-    def __init__(self, protocol: str = "standard", extra: Sequence[str] = ()) -> None:
+    Unless images are ``paired`` with clean ones, NIQE takes the place of the protocol's metrics.
+    """
+
+    def __init__(self, protocol: str = "standard", extra: Sequence[str] = (), paired: bool = True) -> None:
         self.name = _ALIASES.get(protocol, protocol)
         if self.name not in PROTOCOLS:
             raise unknown("protocol", protocol, [*PROTOCOLS, *_ALIASES])
         self.protocol = PROTOCOLS[self.name]
-        self.configs = dict(self.protocol.metrics)
-        for spelling in [extra] if isinstance(extra, str) else extra:
-            name = find_metric(spelling) or spelling  # the registry refuses an unknown one, with a suggestion
+        self.configs = dict(self.protocol.metrics) if paired else {}
+        if not paired:
+            self.name += ", no reference"
+        for spelling in [*["NIQEOpen"] * (not paired), *([extra] if isinstance(extra, str) else extra)]:
+            name = asked_metric(spelling) or spelling  # the registry refuses an unknown one, with a suggestion
+            if not paired and METRICS.get(name).needs_reference:
+                raise InputError(f"{name} needs clean images, but the data holds captures alone.")
             self.configs.setdefault(score_key(name), dict(type=name))
         self._built: dict[str, Metric] = {}
 

@@ -6,15 +6,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
-from typing import Any, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack, cast
 
 from udctoolbox.core.files import PathLike, write_text
 from udctoolbox.data.pairs import dataset_fingerprint
 from udctoolbox.errors import InputError
-from udctoolbox.evaluation.protocols import Scores, find_metric
+from udctoolbox.evaluation.protocols import CONSISTENCY, Scores, find_metric
 from udctoolbox.registry import METRICS
+from udctoolbox.reports.tables import Cell, Table, notebook_html
 
 FORMAT = 2
+_SHOWN_IMAGES = 30
+_LABELS = {"lpips_vgg": "LPIPS (VGG)", "lpips_alex": "LPIPS (Alex)", "flare_psnr": "Flare PSNR"}
+_LABELS |= {"niqe_open": "NIQE (open)", "niqe_live": "NIQE (LIVE)", CONSISTENCY: "Consistency"}
 UNROUNDED = " (unrounded)"
 """Ends the protocol's name in results of format 1, in which ``synth`` and ``udc_sit`` did not round to 8 bits."""
 
@@ -26,6 +30,7 @@ class Provenance(TypedDict, total=False):
     precision: str
     self_ensemble: bool
     training: dict[str, Any]
+    camera: str  # the fingerprint of the one that gave the score `consistency`
 
 
 class Result(Provenance):
@@ -92,9 +97,10 @@ def make_result(
     }
 
 
-def directions(keys: Iterable[str]) -> dict[str, bool]:
+def directions(keys: Collection[str]) -> dict[str, bool]:
     """Whether higher is better, for those of the scores that an installed metric gives."""
-    return {key: bool(METRICS.get(name).higher_is_better) for key in keys if (name := find_metric(key))}
+    known = {key: bool(METRICS.get(name).higher_is_better) for key in keys if (name := find_metric(key))}
+    return known | {key: True for key in keys if key == CONSISTENCY}
 
 
 def mean_scores(scores: Sequence[Scores], keys: Iterable[str] = ()) -> Scores:
@@ -118,13 +124,15 @@ def read_result(path: PathLike) -> Result:
         if not (
             all(isinstance(text, str) for text in texts)
             and all(number is None or math.isfinite(number) for number in numbers)
+            and (keys or not images)
+            and isinstance(result.get("training", {}), dict)
             and all(isinstance(higher, bool) for higher in stated.values())
         ):
             raise ValueError
         listed = len(images), dataset_fingerprint(image["fingerprint"] for image in images)
         if listed != (dataset["pairs"], dataset["fingerprint"]):
             raise InputError(f"{path} does not list the images of its dataset. Run `udctool evaluate` again.")
-        if not images or any(image["psnr"] is None for image in images):
+        if not images or any(image.get("psnr", 0) is None for image in images):
             raise InputError(f"{path} holds no scores. Score the model with `udctool evaluate`.")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
@@ -148,8 +156,26 @@ def score_table(result: Result, most: int | None = None) -> tuple[list[str], lis
     marks = dict.fromkeys(result.get("seen_in_training", ()), " (seen in training)")
     rows = [(image["name"] + marks.get(image["name"], ""), image["input"], image) for image in result["images"][:most]]
     rows.append((f"Mean of {len(result['images'])}", result["input"], result["mean"]))
-    header = ["Image", *(f"Input {name.upper()}" for name in metrics), *(name.upper() for name in metrics)]
-    return header, [[label, *(format_score(m, half[m]) for half in halves for m in metrics)] for label, *halves in rows]
+    header = ["Image", *(f"Input {label(name)}" for name in metrics), *map(label, metrics)]
+    return header, [[name, *(format_score(m, half[m]) for half in halves for m in metrics)] for name, *halves in rows]
+
+
+def result_html(result: Result, *notes: str) -> str:
+    """A result as Jupyter shows it."""
+    title = f"{result['entry']} on {result['dataset'].get('path')}, protocol {result['protocol']}"
+    header, rows = score_table(result, _SHOWN_IMAGES)
+    cells = [[Cell(text) for text in row] for row in rows]
+    return notebook_html([Table(title, header, cells, [*filter(None, [mask_note(result["images"])]), *notes])])
+
+
+class ShownResult(dict[str, Any]):
+    """A result that Jupyter shows as a table. It is pickled and copied as a plain ``dict``."""
+
+    def _repr_html_(self) -> str:
+        return result_html(cast(Result, self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
 
 
 def mask_note(images: Sequence[Mapping[str, Any]]) -> str | None:
@@ -165,4 +191,13 @@ def mask_note(images: Sequence[Mapping[str, Any]]) -> str | None:
 def format_score(metric: str, value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.3f}" if metric.endswith("psnr") else f"{value:.4f}"
+    return f"{value:.3f}" if in_decibels(metric) else f"{value:.4f}"
+
+
+def in_decibels(metric: str) -> bool:
+    return metric.endswith("psnr") or metric == CONSISTENCY
+
+
+def label(metric: str) -> str:
+    """A score's name in tables."""
+    return _LABELS.get(metric, metric.upper())

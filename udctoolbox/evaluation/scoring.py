@@ -1,7 +1,7 @@
 """Scoring entries on a dataset."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -14,9 +14,11 @@ from udctoolbox.core.ranks import gathered, my_share
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import SCORING, require_set
 from udctoolbox.errors import InputError
+from udctoolbox.evaluation.captures import find_captures
+from udctoolbox.evaluation.consistency import Consistency
 from udctoolbox.evaluation.entries import INPUT, Capture, Entry, open_entry
-from udctoolbox.evaluation.protocols import Scorer, protocol_for
-from udctoolbox.evaluation.results import Result, ScoredImage, make_result
+from udctoolbox.evaluation.protocols import CONSISTENCY, Scorer, protocol_for
+from udctoolbox.evaluation.results import Result, ScoredImage, ShownResult, make_result
 from udctoolbox.evaluation.sheets import Sheet
 from udctoolbox.evaluation.stamps import code_stamp, package_was_edited
 from udctoolbox.inference.runtime import Runtime
@@ -25,6 +27,7 @@ from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import to_tensor
 from udctoolbox.registry import METRICS
 from udctoolbox.restorers.wrapped import RestorerLike
+from udctoolbox.zoo.loading import ModelLike
 
 _TOGETHER = 6  # outputs that are held in memory at once, so that LPIPS passes their clean image through only once
 
@@ -35,6 +38,7 @@ def evaluate(
     *,
     protocol: str | None = None,
     metrics: Sequence[str] = (),
+    camera: ModelLike | None = None,
     split: str | None = None,
     display: str | None = None,
     input_space: str | None = None,
@@ -51,9 +55,11 @@ def evaluate(
     the test split is the default, then the validation split. A model's output is rounded to the clean image's depth,
     so it scores as its saved files would. ``metrics`` adds registered metrics. Only the pixels in a pair's mask count.
     ``input_space``, ``turn``, ``mirror`` and ``window`` describe the pairs to a model, as in ``restore``.
+    If ``data`` holds captures alone, they get metrics that need no clean image. A ``camera``, or a model that holds
+    one, adds the score ``consistency``.
     """
     capture = Capture(input_space, Geometry(turn, mirror, window))
-    evaluator = Evaluator(data, protocol, metrics, split, display, capture, device)
+    evaluator = Evaluator(data, protocol, metrics, split, display, capture, device, camera=camera)
     runtime = Runtime(precision, self_ensemble)
     (result,) = evaluator.score([evaluator.open(entry, runtime)])
     if used := set().union(*gathered(runtime.used)):
@@ -61,7 +67,7 @@ def evaluate(
     if seen := len(result["seen_in_training"]):
         total = len(evaluator.pairs)
         note(f"{result['entry']} was trained on {seen} of these {total} pairs, so its scores are too high.")
-    return result
+    return cast(Result, ShownResult(result))
 
 
 class Evaluator:
@@ -77,28 +83,42 @@ class Evaluator:
         capture: Capture,
         device: Device,
         cache: bool = False,
+        camera: ModelLike | None = None,
     ) -> None:
-        self.found = found = require_set(data, [split] if split else SCORING, display)
-        self.scorer = scorer = Scorer(protocol or protocol_for(found.encoding()), metrics)
+        captures = None if split or display else find_captures(data)
+        self.found = found = captures or require_set(data, [split] if split else SCORING, display)
+        self.paired, self.protocol = not captures, protocol or protocol_for(found.encoding())
+        self.scorer = scorer = Scorer(self.protocol, metrics, self.paired)
+        if captures:
+            advice = " --camera adds how well each result explains its capture." * (camera is None)
+            note(f"{data} holds no clean images, so its captures get scores that need none.{advice}")
         encoding = scorer.protocol.encoding
         if protocol is None and encoding != "unit":
             note(f"Taking {data} to hold {ENCODINGS[encoding].summary}: protocol {scorer.name}. --protocol overrides.")
         self.pairs = found.pairs(encoding=encoding)
-        self.dataset = {"path": str(data), "split": found.split, "display": found.display}
+        self.dataset: dict[str, Any] = {"path": str(data), "split": found.split, "display": found.display}
+        self.dataset |= {} if self.paired else {"paired": False}
         self.capture, self.device = capture, pick_device(device)
+        self.consistency = None if camera is None else Consistency(camera, capture, self.device)
         self.memo = Memo(cache_dir("leaderboard"), cache and not package_was_edited())
         self.sheets: dict[str, Sheet] = {}
         self.on_output: Callable[[Entry, Sheet, np.ndarray], object] = lambda entry, sheet, pixels: None
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.scorer.configs, *[CONSISTENCY] * bool(self.consistency)]
 
     def open(self, entry: RestorerLike, runtime: Runtime | None = None) -> Entry:
         return open_entry(entry, self.pairs, self.device, runtime or Runtime(), self.capture)
 
     def score(self, entries: Sequence[Entry]) -> list[Result]:
         """A result for each entry. Pairs are read once for all, and not at all if the cache has their scores."""
-        stamps: dict[str, str | None] = dict.fromkeys(self.scorer.configs)
+        stamps: dict[str, str | None] = dict.fromkeys(self.columns)
         for key, config in self.scorer.configs.items():
             if self.memo.enabled and (code := code_stamp([METRICS.get(config["type"])])):
                 stamps[key] = digest(config, code)
+        if self.consistency and self.memo.enabled and (code := code_stamp([Consistency])):
+            stamps[CONSISTENCY] = digest(self.consistency.fingerprint, self.consistency.info.input_space, code)
         settings = self.scorer.name, self.capture
         self.sheets = {pair.name: Sheet(pair, [INPUT, *entries], stamps, self.memo, settings) for pair in self.pairs}
         share = [self.sheets[name] for name in my_share(list(self.sheets))]
@@ -131,7 +151,10 @@ class Evaluator:
                 *images, reference = (
                     to_tensor(pixels, self.device) for pixels in (*(outputs[e] for e in group), clean)
                 )
-                rows = self.scorer.many(images, reference, keys, counted, linear)
+                rows = self.scorer.many(images, reference, [key for key in keys if key != CONSISTENCY], counted, linear)
+                if self.consistency and CONSISTENCY in keys:
+                    for row, value in zip(rows, self.consistency(sheet.pair, images, degraded), strict=True):
+                        row[CONSISTENCY] = value
                 for entry, scores in zip(group, rows, strict=True):
                     sheet.scores[entry] |= scores
         sheet.save()
@@ -139,11 +162,12 @@ class Evaluator:
     def _result(self, entry: Entry) -> Result:
         images = []
         for name, sheet in self.sheets.items():
-            after, before = ({key: sheet.scores[e][key] for key in self.scorer.configs} for e in (entry, INPUT))
+            after, before = ({key: sheet.scores[e][key] for key in self.columns} for e in (entry, INPUT))
             aliases = [*sheet.facts["aliases"], *(sheet.pair.origin or ())[:1]]
             facts: dict[str, Any] = sheet.facts | {"aliases": aliases, "scene": self.found.scene(name)}
             images.append(ScoredImage(name, scores=after, input=before, **facts))
-        return make_result(entry.name, self.scorer.name, self.dataset, images, entry.training_data)
+        result = make_result(entry.name, self.scorer.name, self.dataset, images, entry.training_data)
+        return result | {"camera": self.consistency.fingerprint} if self.consistency else result
 
 
 class _Read(NamedTuple):

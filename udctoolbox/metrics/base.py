@@ -19,6 +19,8 @@ class Metric(Component):
     higher_is_better: bool = True
     key: str | None = None
     """The score's name in results; by default the registered name in lower case."""
+    needs_reference: bool = True
+    """Without this need, it also scores captures that have no clean image. Its ``reference`` is then the capture."""
     needs_srgb: bool = False
     """Whether pairs whose files declare linear values are converted to sRGB for it."""
     pixelwise: bool = False

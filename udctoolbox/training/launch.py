@@ -20,8 +20,9 @@ from udctoolbox.core.console import console
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike
 from udctoolbox.core.host import keeping_environment
+from udctoolbox.core.ranks import process_group
 from udctoolbox.errors import DivergedError, InputError
-from udctoolbox.evaluation.results import Result
+from udctoolbox.evaluation.results import Result, result_html
 from udctoolbox.training import opening
 from udctoolbox.training.loaded import OPTIONS
 from udctoolbox.training.request import Request
@@ -43,6 +44,9 @@ class Run:
     """The content of ``result.json``, or ``None`` if the run was stopped before its end."""
     interrupted: bool = False
     """Whether a signal stopped the run, as opposed to ``stop_after``."""
+
+    def _repr_html_(self) -> str | None:
+        return result_html(self.result, f"Model: {self.model}", f"Report: {self.report}") if self.result else None
 
 
 @keeping_environment()
@@ -87,8 +91,11 @@ def train(
     if world > 1 and nproc > 1:
         raise InputError("--nproc has no effect here: torchrun has started the processes. Use its --nproc-per-node.")
 
+    if int(os.environ.get("TORCHELASTIC_MAX_RESTARTS", "0")) and work_dir is None and not resume:
+        raise InputError("With --max-restarts, name a --work-dir, so that restarted processes find their run.")
+
     def set_up() -> Setup:
-        if resume:
+        if _continues(work_dir, resume):
             return opening.resume(request, held, torch.device("cpu") if nproc > 1 else chosen)
         return opening.start(request, held, chosen, max(nproc, world), on_cpu=nproc > 1)
 
@@ -118,6 +125,14 @@ def distill(config: PathLike | Config, teacher: ModelLike | None = None, **optio
     return train(config, teacher=teacher, **options)
 
 
+def _continues(work_dir: PathLike | None, resume: bool) -> bool:
+    """Whether to resume. torchrun repeats one command after a failure, so there the work dir's state decides."""
+    if work_dir is None or "TORCHELASTIC_RUN_ID" not in os.environ:
+        return resume
+    folder = WorkDir(work_dir)
+    return folder.has_record() and (resume or not folder.result.exists())
+
+
 def _own_device(device: torch.device, local_rank: int) -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device := torch.device("cuda", local_rank))
@@ -127,16 +142,13 @@ def _own_device(device: torch.device, local_rank: int) -> torch.device:
 def _join(own: Setup | WorkDir | InputError | None, device: torch.device, **group: Any) -> tuple[WorkDir, Ending]:
     """Take part in a process group. Rank 0 tells the others its work dir, or why the run could not be set up."""
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, timeout=timedelta(hours=2), **group)
-    try:
+    with process_group(backend, timedelta(hours=2), **group):
         outcome: list[Any] = [own.folder if isinstance(own, Setup) else own]
         torch.distributed.broadcast_object_list(outcome)
         if isinstance(folder := outcome[0], InputError):
             raise folder
         ready = own if isinstance(own, Setup) else open_run(folder, folder.read_record(), device)
         return folder, run_session(ready).ending
-    finally:
-        torch.distributed.destroy_process_group()
 
 
 def _spawn(folder: WorkDir, device: torch.device, nproc: int) -> Ending:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from udctoolbox.config import dump_config
 from udctoolbox.core.files import atomic_path
+from udctoolbox.evaluation.leaderboard.lineup import SEED_FOLDER
 from udctoolbox.evaluation.protocols import protocol_for
 from udctoolbox.evaluation.results import Result, make_result, mask_note, score_table, write_result
 from udctoolbox.reports.page import Report, new_figure
@@ -24,6 +25,7 @@ def write_outcome(trainer: Trainer, setup: Setup) -> Result:
     facts: dict[str, Any] = {
         "steps": state.step,
         "seconds": round(state.seconds, 1),
+        "seed": settings.seed,
         "hardware": state.hardware,
         "precision": state.precision,
         "batch_size": settings.batch_size,
@@ -33,8 +35,9 @@ def write_outcome(trainer: Trainer, setup: Setup) -> Result:
     comparison: dict[str, Any] = {"start": None} if settings.fine_tunes else {}
     if state.start:
         comparison = {"start": state.start, "worse_than_start": state.validations[-1]["psnr"] < state.start["psnr"]}
+    home = folder.path.resolve()
     result = make_result(
-        folder.path.resolve().name,
+        home.parent.name if SEED_FOLDER.fullmatch(home.name) else home.name,
         protocol_for(model.info.encoding),
         dataset,
         validation.images,

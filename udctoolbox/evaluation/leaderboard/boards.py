@@ -1,15 +1,17 @@
 """Ranking results. A board holds those of one protocol on one set of images, and no others."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from statistics import fmean, stdev
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from udctoolbox.errors import InputError, unknown
-from udctoolbox.evaluation.leaderboard.statistics import LEVEL, by_scene, intervals, paired_p
-from udctoolbox.evaluation.protocols import Scores, find_metric, score_key
+from udctoolbox.evaluation.leaderboard.statistics import LEVEL, by_scene, intervals, paired_p, seeded_p
+from udctoolbox.evaluation.protocols import CONSISTENCY, Scores, asked_metric, score_key
 from udctoolbox.evaluation.results import Result, directions
+from udctoolbox.reports.tables import notebook_html
 
 INPUT_NAME = "input (untouched)"
 DIFFERENT, TIED, TOO_FEW = "different", "cannot be told apart", "too few images to say"
@@ -17,7 +19,7 @@ DIFFERENT, TIED, TOO_FEW = "different", "cannot be told apart", "too few images 
 
 @dataclass
 class Row:
-    """One entry's scores and place."""
+    """One entry's place and scores. Of several runs, the scores are their means."""
 
     name: str
     mean: Scores
@@ -28,6 +30,10 @@ class Row:
     unranked: str | None = None
     """Why it has no rank."""
     intervals: dict[str, tuple[float, float] | None] = field(default_factory=dict)
+    runs: list[Scores] = field(default_factory=list)
+    """Each run's mean scores."""
+    deviation: dict[str, float] = field(default_factory=dict)
+    """Their sample standard deviation, if there are several runs."""
 
 
 @dataclass
@@ -39,6 +45,8 @@ class Comparison:
     difference: float
     p: float | None
     verdict: str
+    counts_seeds: bool = False
+    """Whether the test compares two methods. Otherwise it compares two sets of weights."""
 
 
 @dataclass
@@ -53,6 +61,18 @@ class Board:
     scenes: int
     rows: list[Row]
     comparisons: list[Comparison]
+    directions: dict[str, bool]
+    """Whether higher is better, for each score of which that is known."""
+
+    def size(self) -> str:
+        """How many pairs or captures it is of, in words."""
+        count, kind = self.dataset["pairs"], "pair" if self.dataset.get("paired", True) else "capture"
+        return f"{count} {'simulated ' * bool(self.dataset.get('simulated'))}{kind}{'s' * (count > 1)}"
+
+    def _repr_html_(self) -> str:
+        from udctoolbox.evaluation.leaderboard.tables import board_table
+
+        return notebook_html([board_table(self)])
 
     def worst(self, row: Row, count: int) -> list[dict[str, Any]]:
         """A row's worst images."""
@@ -60,22 +80,41 @@ class Board:
         return sorted(scored, key=lambda image: image[self.ranked_by], reverse=not self.higher_is_better)[:count]
 
 
-def make_boards(results: Sequence[Result], costs: Mapping[str, Any], rank_by: str) -> list[Board]:
-    """A board for each protocol and set of pixels among the results, in their order. Costs are by entry."""
-    ranked_by = find_column(rank_by, [key for result in results for key in result["mean"]])
-    higher = _higher_is_better(ranked_by, results)
-    groups: dict[object, list[Result]] = {}
-    for result in results:
-        masks = frozenset((image["fingerprint"], image["counted"]) for image in result["images"] if "counted" in image)
-        groups.setdefault((result["protocol"], result["dataset"]["fingerprint"], masks), []).append(result)
-    return [_board(group, costs, ranked_by, higher) for group in groups.values()]
+class Scored(NamedTuple):
+    """A run's result, whose ``entry`` is the name of its row, and its cost if it is a model."""
+
+    result: Result
+    cost: dict[str, Any] | None = None
+
+
+def board_key(result: Result) -> object:
+    """What the results of one board share: the protocol and the pixels."""
+    masks = frozenset((image["fingerprint"], image["counted"]) for image in result["images"] if "counted" in image)
+    return result["protocol"], result["dataset"]["fingerprint"], masks
+
+
+def make_boards(runs: Sequence[Scored], rank_by: str | None) -> dict[object, Board]:
+    """The board of each ``board_key``, in the runs' order. By default it is ranked by its first score."""
+    results = [run.result for run in runs]
+    chosen = rank_by and find_column(rank_by, [key for result in results for key in result["mean"]])
+    groups: dict[object, list[Scored]] = {}
+    for run in runs:
+        groups.setdefault(board_key(run.result), []).append(run)
+    boards = {}
+    for key, group in groups.items():
+        scores = group[0].result["mean"]
+        usual = "psnr" if "psnr" in scores else next((k for k in scores if scores[k] is not None), next(iter(scores)))
+        boards[key] = _board(group, chosen or usual, _higher_is_better(chosen or usual, results))
+    return boards
 
 
 def find_column(spelling: str, keys: Collection[str]) -> str:
     """The score among ``keys`` that is meant by its own name or its metric's, in any case."""
     if matches := [key for key in keys if key.lower() == spelling.lower()]:
         return spelling if spelling in matches else matches[0]
-    if not (name := find_metric(spelling)):
+    if spelling.lower() == CONSISTENCY:
+        raise InputError("To rank by consistency, name a calibrated camera with --camera.")
+    if not (name := asked_metric(spelling)):
         raise unknown("score to rank by", spelling, keys)
     if score_key(name) not in keys:
         raise InputError(f"No saved result has the score {score_key(name)}. Evaluate again with --metric {name}.")
@@ -97,9 +136,15 @@ def _higher_is_better(key: str, results: Sequence[Result]) -> bool:
     )
 
 
-def _board(results: Sequence[Result], costs: Mapping[str, Any], ranked_by: str, higher: bool) -> Board:
+def _board(runs: Sequence[Scored], ranked_by: str, higher: bool) -> Board:
+    results, by_name = [run.result for run in runs], dict[str, list[Scored]]()
+    for run in runs:
+        by_name.setdefault(run.result["entry"], []).append(run)
+    if len(cameras := {str(result["camera"]): result["entry"] for result in results if "camera" in result}) > 1:
+        entries = " and ".join(cameras.values())
+        raise InputError(f"The consistency of {entries} is with different cameras. Score them with one --camera.")
     metrics = list(dict.fromkeys(metric for result in results for metric in result["mean"]))
-    rows = [_row(result, costs.get(result["entry"])) for result in results] + [_input_row(results)]
+    rows = [*map(_row, by_name.values()), _input_row(results)]
     scenes = _scene_numbers(results)
     count = max(scenes.values()) + 1
     totals = {(row.name, key): by_scene(row.images, key, scenes, count) for row in rows for key in row.mean}
@@ -115,10 +160,17 @@ def _board(results: Sequence[Result], costs: Mapping[str, Any], ranked_by: str, 
         row.rank = means.index(row.mean[ranked_by]) + 1
     comparisons = []
     for (a, b), p in paired_p(np.reshape([totals[row.name, ranked_by] for row in ranked], (-1, 2, count))).items():
+        both = ranked[a], ranked[b]
+        if seeded := any(len(row.runs) > 1 for row in both):
+            seeds = [None if row.name == INPUT_NAME else [run[ranked_by] for run in row.runs] for row in both]
+            p = seeded_p(np.stack([totals[row.name, ranked_by] for row in both]), seeds)
         verdict = TOO_FEW if p is None else DIFFERENT if p < LEVEL else TIED
-        comparisons.append(Comparison(ranked[a].name, ranked[b].name, means[a] - means[b], p, verdict))
+        comparisons.append(Comparison(ranked[a].name, ranked[b].name, means[a] - means[b], p, verdict, seeded))
     rows = ranked + [row for row in rows if row.unranked]
-    return Board(results[0]["protocol"], results[0]["dataset"], metrics, ranked_by, higher, count, rows, comparisons)
+    stated = {key: value for result in results for key, value in result["higher_is_better"].items()}
+    known = directions([key for key in metrics if key not in stated]) | stated
+    protocol, dataset = results[0]["protocol"], results[0]["dataset"]
+    return Board(protocol, dataset, metrics, ranked_by, higher, count, rows, comparisons, known)
 
 
 def _scene_numbers(results: Sequence[Result]) -> dict[str, int]:
@@ -130,11 +182,30 @@ def _scene_numbers(results: Sequence[Result]) -> dict[str, int]:
     return {fingerprint: numbers[scene] for fingerprint, scene in scenes.items()}
 
 
-def _row(result: Result, cost: dict[str, Any] | None) -> Row:
-    images = [{key: value for key, value in image.items() if key != "input"} for image in result["images"]]
-    seen = len(result.get("seen_in_training") or ())
+def _row(runs: Sequence[Scored]) -> Row:
+    """A run that is listed twice counts once, since it would make the seeds seem to agree."""
+    results: list[Result] = []
+    for result, _ in runs:
+        if not any(result["mean"] == other["mean"] for other in results):
+            results.append(result)
+    first, cost = results[0], next((run.cost for run in runs if run.cost), None)
+    images = [{key: value for key, value in image.items() if key != "input"} for image in first["images"]]
+    seen = max(len(run.result.get("seen_in_training") or ()) for run in runs)
     unranked = f"trained on {seen} of these {len(images)} pairs" if seen else None
-    return Row(result["entry"], result["mean"], images, cost, unranked=unranked)
+    row = Row(first["entry"], first["mean"], images, cost, unranked=unranked, runs=[r["mean"] for r in results])
+    if len(results) > 1:
+        row.mean = _mean_of_runs(row.runs, first["mean"])
+        row.deviation = {key: stdev(run[key] for run in row.runs) for key in row.mean if row.mean[key] is not None}
+        scores = [{image["fingerprint"]: image for image in result["images"]} for result in results]
+        for image in images:
+            image |= _mean_of_runs([run[image["fingerprint"]] for run in scores], row.mean)
+    return row
+
+
+def _mean_of_runs(runs: Sequence[Scores], keys: Collection[str]) -> Scores:
+    """A score that any run lacks has no mean."""
+    columns: dict[str, list[Any]] = {key: [run.get(key) for run in runs] for key in keys}
+    return {key: None if None in values else fmean(values) for key, values in columns.items()}
 
 
 def _input_row(results: Sequence[Result]) -> Row:
@@ -146,4 +217,5 @@ def _input_row(results: Sequence[Result]) -> Row:
             inputs = {image["fingerprint"]: image["input"] for image in result["images"]}
             for image in row.images:
                 image |= {key: inputs[image["fingerprint"]][key] for key in keys}
+    row.runs = [row.mean]
     return row

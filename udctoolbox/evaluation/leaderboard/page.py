@@ -5,17 +5,19 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from udctoolbox.data.pairs import Pair
 from udctoolbox.evaluation.entries import INPUT, Entry
 from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, Board
 from udctoolbox.evaluation.leaderboard.published import Quoted
-from udctoolbox.evaluation.leaderboard.tables import COSTS, Cell, Table, board_table, label, quoted_table, tests_table
-from udctoolbox.evaluation.results import format_score
+from udctoolbox.evaluation.leaderboard.tables import COSTS, board_table, quoted_table, summary_table, tests_table
+from udctoolbox.evaluation.results import format_score, label
 from udctoolbox.evaluation.scoring import Evaluator
 from udctoolbox.evaluation.sheets import Sheet
 from udctoolbox.io.images import encode, to_pixels, to_tensor
 from udctoolbox.reports.page import data_uri, figure_uri, new_figure, render, shrink
+from udctoolbox.reports.tables import Cell, Table
 
 _WORST, _MOST_SHOWN, _LONGEST_PX = 3, 8, 2048
 _KEPT_PAIRS = 32
@@ -27,13 +29,21 @@ class Previews:
 
     def __init__(self, evaluator: Evaluator, entries: Sequence[Entry]) -> None:
         self.evaluator = evaluator
-        self.entries = {entry.name: entry for entry in entries} | {INPUT_NAME: INPUT}
+        self.entries = {entry.name: entry for entry in reversed(entries)} | {INPUT_NAME: INPUT}
+        """The first run of each row."""
         if len(evaluator.pairs) <= _KEPT_PAIRS and evaluator.memo.enabled:
             evaluator.on_output = self._keep
 
     def _keep(self, entry: Entry, sheet: Sheet, pixels: np.ndarray) -> None:
-        if entry.model is not None and self.evaluator.memo.read(_picture_key(entry, sheet)) is None:
+        if (
+            entry.model is not None
+            and entry is self.entries[entry.name]
+            and self.evaluator.memo.read(_picture_key(entry, sheet)) is None
+        ):
             self.evaluator.memo.write(_picture_key(entry, sheet), _jpeg(sheet.pair, pixels))
+
+    def score(self, name: str, entry: Entry, metric: str) -> float | None:
+        return self.evaluator.sheets[name].scores[entry].get(metric)
 
     def uris(self, name: str, entries: Sequence[Entry]) -> list[str]:
         sheet, memo, uris = self.evaluator.sheets[name], self.evaluator.memo, []
@@ -52,26 +62,31 @@ def _picture_key(entry: Entry, sheet: Sheet) -> object:
 
 
 def _jpeg(pair: Pair, pixels: np.ndarray) -> bytes:
-    """Turned upright, as the pair's files are shown."""
+    return encode(to_pixels(shrink(picture(pair, pixels), _LONGEST_PX)), ".jpeg")
+
+
+def picture(pair: Pair, pixels: np.ndarray) -> Tensor:
+    """RGB or grey (C, H, W), turned upright as the pair's files are shown."""
     channels = [1, 0, 2] if pixels.shape[2] == 4 else [0, 1, 2] if pixels.shape[2] == 3 else [0]  # Gr, R, B, Gb
     upright = pair.degraded.header().geometry.from_sensor(pixels)
-    return encode(to_pixels(shrink(to_tensor(upright)[channels], _LONGEST_PX)), ".jpeg")
+    return to_tensor(upright)[channels]
 
 
-def page(boards: Sequence[Board], quoted: Sequence[Quoted], previews: Previews | None) -> str:
-    """The entries that were scored just now, and so have pictures, are on the first board."""
+def page(boards: Sequence[Board], quoted: Sequence[Quoted], previews: Sequence[Previews | None]) -> str:
+    """A board has ``previews`` if any of its entries was scored just now."""
     sections = [
         {
             "table": board_table(board),
             "tests": tests_table(board),
             "plot": _plot(board),
             "worst": _worst_table(board),
-            "viewer": _viewer(board, previews) if previews and not index else None,
+            "viewer": _viewer(board, pictures) if pictures else None,
         }
-        for index, board in enumerate(boards)
+        for board, pictures in zip(boards, previews, strict=True)
     ]
     quotes = quoted_table(quoted) if quoted else None
-    return render("leaderboard.html", title="Leaderboard", boards=sections, quoted=quotes)
+    summary = summary_table(boards) if len(boards) > 1 else None
+    return render("leaderboard.html", title="Leaderboard", summary=summary, boards=sections, quoted=quotes)
 
 
 def _worst_table(board: Board) -> Table:
@@ -89,13 +104,13 @@ def _viewer(board: Board, previews: Previews) -> dict[str, Any]:
     worst = [[image["name"] for image in board.worst(row, _WORST)] for row in rows]
     names = list(dict.fromkeys(names[place] for place in range(_WORST) for names in worst if place < len(names)))
     rows.insert(0, next(row for row in board.rows if row.name == INPUT_NAME))
-    images = []
+    entries, clean, images = [previews.entries[row.name] for row in rows], [_CLEAN] * previews.evaluator.paired, []
     for name in names[:_WORST] or [previews.evaluator.pairs[0].name]:
-        scores = [next(image for image in row.images if image["name"] == name).get(board.ranked_by) for row in rows]
-        uris = previews.uris(name, [*(previews.entries[row.name] for row in rows), _CLEAN])
+        scores = [previews.score(name, entry, board.ranked_by) for entry in entries]
+        uris = previews.uris(name, entries + clean)
         captions = [f"{format_score(board.ranked_by, score)} {label(board.ranked_by)}" for score in scores]
         images.append({"name": name, "uris": uris, "scores": [*captions, ""]})
-    return {"entries": [*(row.name for row in rows), _CLEAN.name], "images": images}
+    return {"entries": [row.name for row in rows] + [entry.name for entry in clean], "images": images}
 
 
 def _plot(board: Board) -> dict[str, Any] | None:

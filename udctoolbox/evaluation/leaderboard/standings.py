@@ -9,33 +9,62 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from udctoolbox.core.files import PathLike, check_output, write_text
+from udctoolbox.core.files import PathLike, atomic_path, check_output, write_text
 from udctoolbox.evaluation.leaderboard.boards import Board
+from udctoolbox.evaluation.leaderboard.figure import parse_crop, strips
+from udctoolbox.evaluation.leaderboard.latex import latex
 from udctoolbox.evaluation.leaderboard.page import Previews, page
 from udctoolbox.evaluation.leaderboard.published import Quoted
-from udctoolbox.evaluation.leaderboard.tables import COSTS, Table, board_table, quoted_table, remark
+from udctoolbox.evaluation.leaderboard.tables import COSTS, board_table, quoted_table, remark, summary_table
+from udctoolbox.reports.comparison import comparison_figure
+from udctoolbox.reports.tables import Table, markdown, notebook_html
 
 FORMAT = 1
-SUFFIXES = (".html", ".md", ".csv", ".json")
+FIGURES = (".pdf", ".png")
+SUFFIXES = (".html", ".md", ".csv", ".json", ".tex", *FIGURES)
 
 
-@dataclass
+@dataclass(repr=False)
 class Standings:
     """What ``leaderboard`` returns."""
 
     boards: list[Board]
     quoted: list[Quoted]
-    previews: Previews | None = None
+    previews: list[Previews | None]
+    """One for each board."""
+
+    def __repr__(self) -> str:
+        return self.markdown()
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.tables())
 
     def tables(self) -> list[Table]:
-        return [*map(board_table, self.boards), *([quoted_table(self.quoted)] if self.quoted else [])]
+        tables = [*map(board_table, self.boards)]
+        tables += [summary_table(self.boards)] if len(self.boards) > 1 else []
+        return tables + ([quoted_table(self.quoted)] if self.quoted else [])
 
-    def write(self, path: PathLike) -> Path:
-        """Write the format that the suffix names: .html, .md, .csv or .json. Only a leaderboard is replaced."""
-        path = check_output(path, *SUFFIXES, by="leaderboard")
-        formats = dict(zip(SUFFIXES, (self.html, self.markdown, self.csv, self.json), strict=True))
-        write_text(path, formats[path.suffix.lower()](), by="leaderboard")
+    def write(self, path: PathLike, *, crops: Sequence[str] = ()) -> Path:
+        """Write the format that the suffix names. Only a leaderboard is replaced.
+
+        Tables are .html, .md, .csv, .json or .tex, and the figure is .pdf or .png. For its ``crops``, see ``figure``.
+        """
+        path = check_output(path, *(FIGURES if crops else SUFFIXES), by="leaderboard")
+        if (suffix := path.suffix.lower()) in FIGURES:
+            with atomic_path(path, by="leaderboard") as partial:
+                partial.write_bytes(self.figure(crops, suffix[1:]))
+        else:
+            formats = dict(zip(SUFFIXES, (self.html, self.markdown, self.csv, self.json, self.latex), strict=False))
+            write_text(path, formats[suffix](), by="leaderboard")
         return path
+
+    def figure(self, crops: Sequence[str] = (), kind: str = "png") -> bytes:
+        """The comparison figure. A crop is ``"IMAGE"`` or ``"IMAGE:LEFT,TOP,SIZE"``; by default both are chosen."""
+        wanted = [parse_crop(crop) for crop in ([crops] if isinstance(crops, str) else crops)]
+        return comparison_figure(list(strips(self.boards, self.previews, wanted)), kind)
+
+    def latex(self) -> str:
+        return latex(self.boards, self.quoted)
 
     def html(self) -> str:
         return page(self.boards, self.quoted, self.previews)
@@ -45,12 +74,7 @@ class Standings:
         return json.dumps(content, default=vars, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
 
     def markdown(self) -> str:
-        parts = []
-        for table in self.tables():
-            cells: list[Sequence[object]] = [table.header, ["---"] * len(table.header), *table.rows]
-            lines = (f"| {' | '.join(_plain_markdown(str(cell)) for cell in row)} |" for row in cells)
-            parts += [f"## {_plain_markdown(table.title)}", "\n".join(lines), *map(_plain_markdown, table.notes)]
-        return "\n\n".join(parts) + "\n"
+        return markdown(self.tables())
 
     def csv(self) -> str:
         """One table at full precision. ``board`` tells the rankings apart, and is ``quoted`` for published scores."""
@@ -66,7 +90,8 @@ class Standings:
                 cost = row.cost or {}
                 record |= {key: cost.get(key) for key in (*COSTS, "device")}
                 record["latency_size"] = "x".join(map(str, cost.get("size", ())[::-1]))
-                records.append(record | {"note": remark(board, row)})
+                record |= {"note": remark(board, row), "runs": len(row.runs)}
+                records.append(record | {f"{metric}_deviation": value for metric, value in row.deviation.items()})
         for quoted in self.quoted:
             record = {"board": "quoted", "data": quoted.dataset, "entry": quoted.method}
             citation = f"quoted from {quoted.source}; split: {quoted.split}"
@@ -76,12 +101,6 @@ class Standings:
         lines: list[Sequence[object]] = [columns, *([record.get(key) for key in columns] for record in records)]
         csv.writer(text).writerows(map(_plain_csv, line) for line in lines)
         return text.getvalue()
-
-
-def _plain_markdown(text: str) -> str:
-    text = re.sub(r"[\\`*_\[\]|~$#@]|:(?=[/\w])|(?<=www)\.", r"\\\g<0>", text)
-    text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"[\r\n]+", " ", text)
 
 
 def _plain_csv(value: object) -> object:

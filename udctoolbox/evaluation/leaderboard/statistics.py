@@ -14,6 +14,7 @@ LEVEL = 0.05
 FEWEST_SCENES = 6
 """With five, not even a win on every one is significant: 2 / 2**5 is above ``LEVEL``."""
 _RESAMPLES = 9999
+_LEAST_P = 1 / (_RESAMPLES + 1)
 _BATCH_VALUES = 1 << 18  # resamples are drawn in batches of about this many numbers, which bounds memory
 
 
@@ -64,6 +65,34 @@ def paired_p(totals: np.ndarray) -> dict[tuple[int, int], float | None]:
             gaps = np.abs(null[a] - null[b])
             found[a, b] = float(np.mean(gaps >= gaps[0] - rounding[a] - rounding[b]))
     return found
+
+
+def seeded_p(totals: np.ndarray, runs: Sequence[Sequence[float] | None]) -> float | None:
+    """The two-sided p-value of two methods, from the totals (2, 2, scenes) of their mean run and each run's mean score.
+
+    The difference d has a variance v1 over scenes and v2 over seeds, the latter pooled from both methods. A method
+    whose runs are ``None`` has no seed, as the input. p is the level at which d^2 = v1 t1^2 + v2 t2^2, for the two
+    terms' own t quantiles (Banerjee 1961). Welch's approximation exceeds its level when there are this few seeds.
+    """
+    from scipy.optimize import brentq
+    from scipy.special import stdtrit
+
+    shared = (totals[0, 1] > 0) & (totals[0, 1] == totals[1, 1])
+    if (count := int(shared.sum())) < FEWEST_SCENES:
+        return None
+    gaps, sizes = (totals[0, 0] - totals[1, 0])[shared], totals[0, 1][shared]
+    gap = gaps.sum() / sizes.sum()
+    over_scenes = np.square(gaps - gap * sizes).sum() * count / (count - 1) / sizes.sum() ** 2
+    seeded = [means for means in runs if means]
+    freedom = sum(len(means) - 1 for means in seeded)
+    over_seeds = sum(len(m) * np.var(m) for m in seeded) / freedom * sum(1 / len(m) for m in seeded)
+
+    def excess(p: float) -> float:
+        return over_scenes * stdtrit(count - 1, p / 2) ** 2 + over_seeds * stdtrit(freedom, p / 2) ** 2 - gap**2
+
+    if excess(1) >= 0:
+        return 1.0
+    return _LEAST_P if excess(_LEAST_P) <= 0 else float(brentq(excess, _LEAST_P, 1))
 
 
 def _groups(selections: Iterable[np.ndarray]) -> list[tuple[np.ndarray, list[int]]]:

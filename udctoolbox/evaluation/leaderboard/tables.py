@@ -1,44 +1,26 @@
 """A board in words and cells, the same for the terminal, Markdown and HTML."""
 
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from statistics import fmean
+from typing import Any
 
-from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, TIED, TOO_FEW, Board, Row
+from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW, Board, Row
 from udctoolbox.evaluation.leaderboard.published import Quoted
 from udctoolbox.evaluation.leaderboard.statistics import FEWEST_SCENES, LEVEL
-from udctoolbox.evaluation.results import UNROUNDED, format_score, mask_note
+from udctoolbox.evaluation.results import UNROUNDED, format_score, label, mask_note
 from udctoolbox.inference.cost import MACS_SIZE
+from udctoolbox.reports.tables import Cell, Table
 
 COSTS = {"parameters": ("Parameters (M)", 1e6), "macs": ("MACs (G)", 1e9), "latency_ms": ("Latency (ms)", 1)}
 QUOTED_TITLE = "Published scores: quoted, not measured, and not comparable with the ranking"
-_LABELS = {"lpips_vgg": "LPIPS (VGG)", "lpips_alex": "LPIPS (Alex)", "flare_psnr": "Flare PSNR"}
-
-
-class Cell(NamedTuple):
-    text: str
-    value: float | None = None
-    """What it sorts by, if not its text."""
-    detail: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.text} {self.detail}".rstrip() if self.detail else self.text
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[Cell]]
-    notes: list[str]
-
-
-def label(metric: str) -> str:
-    return _LABELS.get(metric, metric.upper())
+_DISPLAYS = {"toled": "T-OLED", "poled": "P-OLED"}
 
 
 def board_table(board: Board) -> Table:
-    data, count = board.dataset, board.dataset["pairs"]
-    facts = [data.get("path"), data.get("display"), data.get("split") and f"{data['split']} split"]
-    facts += [f"{count} {'simulated ' * bool(data.get('simulated'))}pair{'s' * (count > 1)}"]
+    data = board.dataset
+    facts = [data.get("path"), data.get("display"), data.get("split") and f"{data['split']} split", board.size()]
     title = f"{', '.join(str(fact) for fact in facts if fact)} ({data['fingerprint']}), protocol {board.protocol}"
     header = ["Rank", "Entry", *map(label, board.metrics), *(name for name, _ in COSTS.values()), "Note"]
     rows = [
@@ -47,17 +29,62 @@ def board_table(board: Board) -> Table:
             Cell(row.name),
             *(_score(row, metric) for metric in board.metrics),
             *(_cost(row.cost, key) for key in COSTS),
-            Cell(remark(board, row)),
+            Cell("; ".join(filter(None, [f"{len(row.runs)} seeds" * (len(row.runs) > 1), remark(board, row)]))),
         ]
         for row in board.rows
     ]
     return Table(title, header, rows, _notes(board))
 
 
+def headings(boards: Sequence[Board]) -> list[str]:
+    """A short name for each board's data, with as much more as it takes to tell the boards apart."""
+
+    def parts(board: Board) -> list[str]:
+        data = board.dataset
+        name = str(data.get("name") or data.get("display") or Path(str(data.get("path") or "data")).name)
+        return [_DISPLAYS.get(name, name), board.protocol, str(data.get("split") or ""), data["fingerprint"][:6]]
+
+    names = [parts(board) for board in boards]
+    texts = []
+    for own in names:
+        rivals, kept = [other for other in names if other[0] == own[0]], [own[0]]
+        for place in range(1, len(own)):
+            if any(other[place] != own[place] for other in rivals):
+                rivals, kept = [other for other in rivals if other[place] == own[place]], [*kept, own[place]]
+        texts.append(", ".join(filter(None, kept)))
+    return texts
+
+
+def across(boards: Sequence[Board]) -> dict[str, list[Row | None]]:
+    """Each name's row on each board, from the best mean rank to the worst."""
+    named = [{row.name: row for row in board.rows} for board in boards]
+    rows = {name: [board.get(name) for board in named] for board in named for name in board}
+    ranks = {name: fmean([row.rank for row in rows[name] if row and row.rank] or [math.inf]) for name in rows}
+    return {name: rows[name] for name in sorted(rows, key=ranks.__getitem__)}
+
+
+def costs_of(rows: Sequence[Row | None], key: str) -> str:
+    """An entry's cost, or its costs if it is another model on each dataset."""
+    return " / ".join(dict.fromkeys(_cost(row.cost, key).text for row in rows if row and row.cost)) or "-"
+
+
+def summary_table(boards: Sequence[Board]) -> Table:
+    """All the boards side by side."""
+    header = [f"{name} {label(key)}" for b, name in zip(boards, headings(boards), strict=True) for key in b.metrics]
+    lines = []
+    for name, rows in across(boards).items():
+        lines.append([Cell(name)])
+        for board, row in zip(boards, rows, strict=True):
+            cells = (_score(row, key) if row else Cell("-") for key in board.metrics)
+            lines[-1] += [cell._replace(detail="(unranked)" * bool(row and row.unranked)) for cell in cells]
+    return Table("All datasets", ["Entry", *header], lines, ["Entries are in the order of their mean rank."])
+
+
 def _score(row: Row, metric: str) -> Cell:
     bounds = row.intervals.get(metric)
     detail = f"[{', '.join(format_score(metric, bound) for bound in bounds)}]" if bounds else ""
-    return Cell(format_score(metric, row.mean.get(metric)), row.mean.get(metric), detail)
+    spread = f" ± {format_score(metric, row.deviation[metric])}" if metric in row.deviation else ""
+    return Cell(format_score(metric, row.mean.get(metric)) + spread, row.mean.get(metric), detail)
 
 
 def _cost(cost: dict[str, Any] | None, key: str) -> Cell:
@@ -91,8 +118,20 @@ def _notes(board: Board) -> list[str]:
     else:
         notes[0] += (
             f" Brackets are {1 - LEVEL:.0%} bootstrap intervals over {board.scenes} scenes. Unless noted, any two"
-            f" ranked rows differ in a paired permutation test (p < {LEVEL})."
+            f" ranked rows differ in a paired test (p < {LEVEL})."
         )
+    if any(len(row.runs) > 1 for row in board.rows):
+        notes.append("± is the standard deviation over seeds. A test of such a row counts both scenes and seeds.")
+    tests = [test for test in board.comparisons if test.p is not None and INPUT_NAME not in (test.first, test.second)]
+    if not all(test.counts_seeds for test in tests):
+        notes.append(
+            "A test between two rows of one run each compares two sets of weights, not two methods: another seed may"
+            " change its verdict. To compare methods, train with --seeds, or give several runs one name."
+        )
+    if not board.dataset.get("paired", True):
+        notes.append("These scores see no clean image, and may prefer a noisy, sharpened result to the true scene.")
+    if "niqe_open" in board.metrics:
+        notes.append("NIQE (open) uses our model of natural photos. For published NIQE values, use --metric NIQELive.")
     if masked := next(filter(None, (mask_note(row.images) for row in board.rows)), None):
         notes.append(masked)
     if board.protocol.endswith(UNROUNDED):
@@ -113,10 +152,12 @@ def tests_table(board: Board) -> Table:
             Cell(format_score(metric, test.difference), test.difference),
             Cell("-" if test.p is None else f"{test.p:.4f}", test.p),
             Cell(test.verdict),
+            Cell("scenes and seeds" if test.counts_seeds else "scenes"),
         ]
         for test in board.comparisons
     ]
-    return Table("Paired tests", ["Entry", "Against", f"Difference in {label(metric)}", "p", "Verdict"], rows, [])
+    header = ["Entry", "Against", f"Difference in {label(metric)}", "p", "Verdict", "Varied over"]
+    return Table("Paired tests", header, rows, [])
 
 
 def quoted_table(quoted: Sequence[Quoted]) -> Table:
