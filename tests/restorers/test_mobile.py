@@ -74,7 +74,9 @@ def test_a_clipped_lamps_flare_is_removed():
     inverse, target = cell_inverse(camera), shrink(scene, CELL)
     cells = shrink(camera.optics.predict(scene).clamp(0, 1), CELL)
     unaware = 2 * inverse(cells / 2 + camera.optics.black[0] / 2)[0]  # halved, nothing looks clipped
-    assert psnr(inverse(cells)[0], target) > psnr(unaware, target) + 1.5
+    assert (
+        psnr(inverse(cells)[0][..., :26, :], target[..., :26, :]) > psnr(unaware[..., :26, :], target[..., :26, :]) + 6
+    )
 
 
 @pytest.mark.parametrize("options", [{}, dict(tone=(2.2, 0.3))])

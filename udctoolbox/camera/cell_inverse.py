@@ -18,12 +18,13 @@ from udctoolbox.layers.cosine import CosineFilter
 from udctoolbox.layers.grids import Size, enlarge, power_of_two, shrink, size_of, window
 
 CELL = 4
-_LAMP_ROUNDS, _HAZE_STEPS, _RELAXATION = 3, 3, 0.9
+_HAZE_STEPS, _RELAXATION = 3, 0.9
+_OVERSHOOT = 1.25  # one step of reweighted least squares, lengthened by this, does about as well as three
 _RIDGE = 1e-3  # of an inverse, relative to its power at zero frequency
 _ROUGH = 0.04  # the same at the cells' highest frequency, where finer detail aliases
 _FLAT = 0.02  # slopes below this share of the frame's mean, for each cell, are penalised by their square
 _REACH_CELLS = 5.0  # the deviation of the Gaussian over which a lamp's flare is judged
-_HAZE_BAND, _CORE_BAND = 0.5, 0.75  # the share of the cells' frequencies, along each axis, that a filter changes
+_CORE_BAND = 0.75  # the share of the cells' frequencies, along each axis, that deblurring changes
 _MOST_HIDDEN, _CAP = 300.0, 1.5  # times white
 
 
@@ -50,7 +51,8 @@ class CellInverse:
             return sharp, sharp + shading * _transfer(haze, CELL * binning / optics.cell, size)
 
         sharp, whole = spectra(1, fine)
-        self.veil = CosineFilter((whole - sharp) * _inverse(whole), band=_HAZE_BAND)
+        band = min(1, max(0.5, 4 * CELL / optics.radius))  # the larger the core, the smoother what is left for the haze
+        self.veil = CosineFilter((whole - sharp) * _inverse(whole), band=band)
         self.sharpen = CosineFilter(_inverse(sharp, _ROUGH) * self.core_sum - 1, band=_CORE_BAND)
         sharp, whole = spectra(self.lamp_bin, lamps)
         self.lamp_inverse = CosineFilter((1 - (whole - sharp) * _inverse(whole)) / self.core_sum)
@@ -96,22 +98,20 @@ class CellInverse:
     def _hidden_light(self, seen: Tensor, clipped: Tensor) -> tuple[Tensor, Tensor]:
         """The light that clipping took, and how much flare that explains, from 0 to 1.
 
-        Around each lamp, its amplitude is the one that leaves the least total variation in the dehazed frame.
+        Around each lamp, its amplitude is about the one that leaves the least total variation in the dehazed frame.
         """
         size, basis = size_of(seen), shrink(clipped, self.lamp_bin)
         near = F.max_pool2d(basis.mean(1, keepdim=True), 3, 1, 1)
         start, halo = self.lamp_inverse(shrink(seen, self.lamp_bin)), self.lamp_inverse(basis)
         outside = (1 - 100 * near).clamp(min=0)
         level = start.mean((2, 3), keepdim=True).clamp(min=1e-3)
-        halo_slopes, image, amplitude = _slopes(halo), start, torch.zeros_like(basis)
-        for _ in range(_LAMP_ROUNDS):
-            slopes = _slopes(image)
-            length = (slopes[0] * slopes[0] + slopes[1] * slopes[1] + (_FLAT * level) ** 2).sqrt()
-            weights = [slope * (outside / length) for slope in halo_slopes]
-            excess, power = (self._around(weights[0] * s[0] + weights[1] * s[1]) for s in (slopes, halo_slopes))
-            amplitude = (amplitude - excess / (power + 1e-6)).clamp(0.0, _MOST_HIDDEN * self.white)
-            image = start + self.lamp_inverse(amplitude * basis)
-        flare = ((start - image) / level).mean(1, keepdim=True).clamp(min=0)
+        slopes, halo_slopes = _slopes(start), _slopes(halo)
+        weight = outside / (slopes[0] * slopes[0] + slopes[1] * slopes[1] + (_FLAT * level) ** 2).sqrt()
+        excess, power = (
+            self._around(weight * (s[0] * halo_slopes[0] + s[1] * halo_slopes[1])) for s in (slopes, halo_slopes)
+        )
+        amplitude = (excess * -_OVERSHOOT / (power + 1e-6)).clamp(0.0, _MOST_HIDDEN * self.white)
+        flare = (self.lamp_inverse(amplitude * basis) / (-1 * level)).mean(1, keepdim=True).clamp(min=0)
         return clipped * enlarge(amplitude, self.lamp_bin, size), enlarge(flare / (1 + flare), self.lamp_bin, size)
 
     def _around(self, values: Tensor) -> Tensor:

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from udctoolbox.layers.grids import size_of
 
+_FADE = 0.4  # of a band
+
 
 class CosineFilter:
     """Filters images (N, C, H, W) that are mirrored about their edges without end.
@@ -18,7 +20,7 @@ class CosineFilter:
         transfer: The ``rfft2`` of kernels (C, 2 H, 2 W) that have offset zero at index 0.
         canvases: For rows and for columns, a matrix (canvas, image) that puts the image in the middle of a larger one,
             with its surroundings. That canvas is then what is mirrored, and ``transfer`` has its size.
-        band: The share of the frequencies along each axis that is computed. The higher ones are dropped.
+        band: The share of the frequencies along each axis that is computed. The highest of them fade out.
     """
 
     def __init__(self, transfer: Tensor, canvases: tuple[Tensor, Tensor] | None = None, band: float = 1.0) -> None:
@@ -33,6 +35,9 @@ class CosineFilter:
             index = torch.arange(length, device=transfer.device)
             angle = (index[: kept[axis], None] * (2 * index + 1) % (4 * length)) * (torch.pi / (2 * length))
             analysis = angle.cos().T * ((index[: kept[axis]] > 0) + 1) / length
+            if band < 1:  # a sharp cut would ring around a lamp
+                ramp = ((1 - index[: kept[axis]] / kept[axis]) / _FADE).clamp(max=1)
+                analysis = analysis * (ramp * torch.pi / 2).sin().square()
             synthesis = torch.cat([angle.cos(), angle.sin()])
             if canvases:
                 size = size_of(canvases[axis])[1]
