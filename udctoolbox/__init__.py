@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from udctoolbox.inference.submission import write_submission as write_submission
     from udctoolbox.registry import plugins as plugins
     from udctoolbox.restorers.wrapped import wrap as wrap
+    from udctoolbox.training.crops import Crops as Crops
     from udctoolbox.training.launch import distill as distill
     from udctoolbox.training.launch import train as train
     from udctoolbox.training.seeds import train_seeds as train_seeds
@@ -56,6 +57,7 @@ _HOMES = {
     "sharing": "core.ranks",
     "plugins": "registry",
     "train": "training.launch",
+    "Crops": "training.crops",
     "train_seeds": "training.seeds",
     "distill": "training.launch",
     "load": "zoo.loading",

@@ -120,12 +120,16 @@ def load_splits(settings: Settings, cache: Path, grey: bool = False) -> Splits:
         train = [pair for pair in train if pair.scene not in scenes]
     if not train:
         raise InputError("Every training scene is in the validation data too. Give other pairs with --val.")
-    for pair in train:
-        if min(height := pair.shape[0], width := pair.shape[1]) < settings.crop_size:
+    check_crop_size(train, settings.crop_size)
+    return Splits(train, val, notes, encoding)
+
+
+def check_crop_size(pairs: list[CachedPair], crop_size: int) -> None:
+    for pair in pairs:
+        if min(height := pair.shape[0], width := pair.shape[1]) < crop_size:
             raise InputError(
                 f"Pair {pair.name} is {width}x{height}, less than crop_size. Lower it with --set crop_size=N."
             )
-    return Splits(train, val, notes, encoding)
 
 
 def _hold_out(pairs: list[CachedPair]) -> tuple[list[CachedPair], list[CachedPair]]:

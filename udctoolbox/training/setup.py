@@ -89,7 +89,7 @@ def set_up(
     channels = {pair.shape[2] for pair in splits.train + splits.val}
     if simulation:
         simulation.generator.to(device)
-        simulation = _fit_simulation(simulation, settings, splits)
+        simulation = fit_simulation(simulation, settings, splits)
         if 1 in channels:
             raise InputError("Simulated frames are never grey. Train with channels=3, which reads grey pairs as RGB.")
         scenes = fit_scenes(simulation, splits, folder.cache)
@@ -126,7 +126,7 @@ def set_up(
     return Setup(folder, record, settings, device, task, optimizers, simulation, splits, checkpoint)
 
 
-def _fit_simulation(simulation: Simulation, settings: Settings, splits: Splits) -> Simulation:
+def fit_simulation(simulation: Simulation, settings: Settings, splits: Splits) -> Simulation:
     """The simulation, made to give what the real pairs hold."""
     assert simulation.size
     if min(simulation.size) < settings.crop_size:
