@@ -82,6 +82,7 @@ def test_a_clipped_lamps_flare_is_removed():
 @pytest.mark.parametrize("options", [{}, dict(tone=(2.2, 0.3))])
 def test_crops_parts_and_whole_frames_agree(options):
     model, frame = lively(hazy_camera(**options)), dead_leaves(128, 160, 1)[None]
+    frame[..., 8:24, 120:140] = 1
     whole, prepared = model.restore(frame), model.prepare(frame)
     assert_close(model(prepared), whole, atol=1e-4, rtol=0)
     crop = model(prepared[..., :96, 32:], shrink(prepared, model.overview_cell))

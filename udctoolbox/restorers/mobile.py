@@ -21,7 +21,7 @@ from udctoolbox.restorers.physical import CameraRestorer
 _OVERVIEW_SIDE = 64  # cells, at most, as for WholeFrameGuided: a student shares its teacher's overview
 _KNOTS = 6  # of the gains on the features, along each axis
 # These bring the networks' inputs, outputs and gains to a deviation of about one.
-_DETAIL_GAIN, _OUTPUT_GAIN, _OVERVIEW_GAIN, _KNOT_GAIN = 8.0, 0.05, 0.1, 8.0
+_DETAIL_GAIN, _OUTPUT_GAIN, _OVERVIEW_GAIN, _KNOT_GAIN, _FLARE_GAIN = 8.0, 0.05, 0.2, 8.0, 40.0
 
 
 class _Block(nn.Module):
@@ -66,7 +66,7 @@ class MobileGuided(CameraRestorer):
 
     It inverts its camera on cells of 4x4 pixels, by matrix products. A U-Net on those cells takes the detail within
     them, and learns the rest of the inverse: some of its features have gains that vary over the frame, as the PSF
-    does. A second, tiny U-Net on an overview of the frame corrects wide errors.
+    does. A second, tiny U-Net on an overview of the frame corrects wide errors around lamps.
 
     Args:
         camera: A generator that ``udctool calibrate`` made, or its config.
@@ -201,7 +201,9 @@ class MobileGuided(CameraRestorer):
         inputs = torch.cat([cells[:, : self.channels], cells[:, -2:], positions], 1)
         inputs = window(inputs, 0, 0, *(n + -n % multiple for n in size))
         features = window(self.overview(self.overview_stem(inputs)), 0, 0, *size)
-        return _OVERVIEW_GAIN * self.overview_head(features), self.context(features)
+        # Away from lamps it is silent. There it could only learn its training frames' haze by heart.
+        lit = (cells[:, -2:].mean(1, keepdim=True) * _FLARE_GAIN).clamp(0.0, 1.0)
+        return self.overview_head(features) * (_OVERVIEW_GAIN * lit), self.context(features) * lit
 
     def _refine(self, detail: Tensor, cells: Tensor, correction: Tensor, gains: Tensor, context: Tensor) -> Tensor:
         peak, stem, head, dtype = self.camera.optics.peak, self.stem, self.head, _precision(detail)
