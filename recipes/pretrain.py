@@ -1,114 +1,154 @@
 """Trains the zoo's `guided-start` on random cameras, from procedural scenes and openly licensed photos.
 
-    python recipes/pretrain.py PHOTOS OUT/guided-start.safetensors [--steps N]
+    python recipes/pretrain.py PHOTOS OUT/guided-start.safetensors [--minutes N]
 
 Each frame has a camera of its own, which `udctool train` does not provide for, so this script has its own short loop.
-Run it again to resume.
+It is meant for a GPU, which all the other cores keep supplied with frames.
 """
 
 import argparse
+import os
+import threading
 import time
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from random_cameras import random_camera
+from random_cameras import log_uniform, random_camera
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 import udctoolbox
-from udctoolbox.config import load_config
 from udctoolbox.core.component import ModelInfo
-from udctoolbox.core.devices import computes_in_bf16, move
-from udctoolbox.core.files import atomic_path
+from udctoolbox.core.devices import computes_in_bf16, move, pick_device
 from udctoolbox.core.seeding import seeded
 from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.generators.lighting import swells
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.colour import convert
 from udctoolbox.io.images import list_images, read_image
+from udctoolbox.layers.grids import shrink
 from udctoolbox.restorers.whole_frame import WholeFrameGuided
-from udctoolbox.training.batches import Batches, RealFrames, SimulatedFrames
+from udctoolbox.training.graphs import graphed
 from udctoolbox.training.muon import ConvMuon
-from udctoolbox.training.settings import parse
+from udctoolbox.training.task import Batch, Losses
+from udctoolbox.training.tasks.supervised import deblocked
 from udctoolbox.training.tasks.whole_frame import WholeFrame
 
-SIZE, POOL, REFRESH = (256, 352), 256, 5
-CPU = torch.device("cpu")
+SIZE, BATCH, POOL = (256, 352), 12, 4096
+"""Each step trains on whole frames from the pool. Each new frame replaces the oldest one."""
 
 
-@lru_cache(256)
-def photo(path: Path) -> Tensor:
-    return (255 * read_image(path)).byte()
+def new_model() -> WholeFrameGuided:
+    with seeded("pretraining"):
+        return WholeFrameGuided(camera=random_camera(SIZE, np.random.default_rng(0))[0])
 
 
-class RandomFrames(SimulatedFrames):
-    """Every frame comes from another camera, and is prepared with an imperfect calibration of it."""
+class RandomFrames(Dataset[Tensor]):
+    """Frames of random cameras, each prepared with an imperfect calibration and stacked on its clean image."""
 
-    def __init__(self, model: WholeFrameGuided, photos: list[Path]) -> None:
-        super().__init__(Simulation(model.camera), model.prepare, POOL, REFRESH)
-        self.model, self.photos = model, photos
+    def __init__(self, photos: Path) -> None:
+        self.model = new_model()
+        self.photos = [(255 * read_image(path)).round().byte() for path in list_images(photos)]
 
-    def _scene_in(self, space: str, rng: np.random.Generator) -> Tensor:
-        if rng.random() < 0.2:
-            return dead_leaves(*SIZE, int(rng.integers(1 << 31)), space)
-        image = photo(self.photos[rng.integers(len(self.photos))])
+    def _photo(self, whole: bool, rng: np.random.Generator) -> Tensor:
+        image = self.photos[rng.integers(len(self.photos))]
         image = image.mT if rng.random() < 0.3 else image
         zoom = min(side / wanted for side, wanted in zip(image.shape[1:], SIZE, strict=True))
-        zoom = zoom if space == "srgb" and rng.random() < 0.6 else min(zoom, rng.uniform(0.7, 2.0))
+        zoom = zoom * rng.uniform(0.6, 1) if whole else min(zoom, log_uniform(rng, 0.5, 2.0))
         rows, columns = (int(zoom * side) for side in SIZE)
         top, left = rng.integers((image.shape[1] - rows + 1, image.shape[2] - columns + 1))
         window = image[None, :, top : top + rows, left : left + columns] / 255
         scene = F.interpolate(window, SIZE, mode="bicubic", antialias=True)[0].clamp(0, 1)
-        if rng.random() < 0.5:  # the clean camera's own lens is often soft
-            scene = scene.lerp(F.avg_pool2d(scene, 3, 1, 1, count_include_pad=False), rng.uniform(0, 1))
-        light = convert(scene[rng.permutation(3).tolist()] if rng.random() < 0.3 else scene, "srgb", "linear")
-        light = light * min(1.0, rng.uniform(0.08, 0.3) / (float(light.mean()) + 1e-3)) + rng.uniform(0, 0.015)
+        return scene[rng.permutation(3).tolist()] if rng.random() < 0.3 else scene
+
+    def _scene(self, space: str, rng: np.random.Generator) -> Tensor:
+        if rng.random() < 0.12:
+            return dead_leaves(*SIZE, int(rng.integers(1 << 31)), space)
+        whole = rng.random() < (0.6 if space == "srgb" else 0.25)
+        scene = max((self._photo(whole, rng) for _ in range(2)), key=lambda photo: photo.diff().abs().mean())
+        if rng.random() < 0.25:  # a collage, so that the network cannot learn the photos by heart
+            scene = scene.lerp(self._photo(whole, rng), (swells(scene, rng) * log_uniform(rng, 5, 80)).sigmoid())
+        if rng.random() < 0.6:  # the clean camera's own lens is often soft
+            scene = scene.lerp(F.avg_pool2d(scene, 3, 1, 1, count_include_pad=False), min(1, rng.uniform(0, 1.5)))
+        light = scene ** (2.2 if space == "srgb" else rng.uniform(1.2, 2.2))
+        most = max(1.0, 0.95 / (float(light.amax()) + 1e-3))
+        light = light * min(most, rng.uniform(0.08, 0.3) / (float(light.mean()) + 1e-3)) + rng.uniform(0, 0.03)
         return convert(light.clamp(max=1), "linear", space)
 
     @torch.no_grad()
-    def _make(self, index: int) -> tuple[Tensor, Tensor]:
+    def __getitem__(self, index: int) -> Tensor:
         rng = np.random.default_rng(index)
         self.model.camera, true = random_camera(SIZE, rng)
         simulation, processed = Simulation(true), true.info.input_space == "srgb"
-        simulation.lamps, simulation.exposure, simulation.jpeg = 0.85 if processed else 0.3, 0.3, 0.15
-        degraded, clean = simulation.pair(index, self._scene_in(true.info.input_space, rng))
-        return self.model.prepare(degraded[None])[0], clean
+        simulation.lamps, simulation.exposure = 0.85 if processed else 0.25, 0.3
+        simulation.jpeg, simulation.binned = 0.14, 0.06
+        degraded, clean = simulation.pair(index, self._scene(true.info.input_space, rng))
+        frame = torch.cat([self.model.prepare(deblocked(self.model, degraded[None]))[0], clean]).half()
+        if not frame.isfinite().all():
+            print(f"Frame {index} is not finite.", flush=True)
+            return self[index + (1 << 30)]
+        return frame.permute(1, 2, 0).contiguous()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--steps", type=int, default=16_000)
+    parser.add_argument("--minutes", type=float, default=6.0)
     options = parser.parse_args()
-    settings = parse(load_config("guided") | dict(simulate=dict(generator="random", ratio=1.0), flips=True))
-    with seeded("pretraining"):
-        model = WholeFrameGuided(camera=random_camera(SIZE, np.random.default_rng(0))[0])
-    task = move(WholeFrame(model=model, losses=settings.task["losses"]), CPU).train()
-    frames = RandomFrames(model, list_images(options.photos))
-    batches = Batches(settings, RealFrames([], model.prepare, CPU), frames, overview_cell=model.overview_cell)
-    optimizer, checkpoint, first = ConvMuon(model.parameters(), weight_decay=0.03), options.out.with_suffix(".pt"), 0
-    if checkpoint.exists():
-        first, weights, state = torch.load(checkpoint)
-        model.load_state_dict(weights, strict=False)
-        optimizer.load_state_dict(state)
-    recent = []
-    for step in range(first, options.steps):
-        progress = step / options.steps  # a short warm-up, a plateau and a linear decay
-        optimizer.param_groups[0]["lr"] = 2.5e-3 * min(1.0, (step + 1) / 100, (1.01 - progress) / 0.5)
-        batch = batches.draw(step)
-        with torch.autocast("cpu", torch.bfloat16, enabled=computes_in_bf16(CPU)):
-            losses = torch.stack(list(task.losses(batch).values()))
-        losses.sum().backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 30.0, error_if_nonfinite=True)
+    udctoolbox.tune_process()
+    torch.set_num_threads(1)
+    workers = max(1, len(os.sched_getaffinity(0)) - 1)
+    frames = iter(DataLoader(RandomFrames(options.photos), None, sampler=range(1 << 30), num_workers=workers))
+
+    device, model, rng = pick_device(None), new_model(), np.random.default_rng(0)
+    torch.backends.cudnn.benchmark = True
+    task = move(WholeFrame(model=model, losses=dict(mse=dict(type="LogMSE", floor=0.05))), device).train()
+    optimizer, first = ConvMuon(model.parameters(), weight_decay=0.04), next(frames)
+    pool = first.to(device).repeat(POOL if device.type == "cuda" else BATCH, 1, 1, 1)
+
+    def passes(batch: Batch) -> Losses:
+        whole = (batch.degraded.float(), batch.clean.float())
+        overview = Batch(
+            *(shrink(part, model.overview_cell) for part in whole), exact=whole[0].new_ones(BATCH, 1, 1, 1)
+        )
+        with torch.autocast(device.type, torch.bfloat16, enabled=computes_in_bf16(device)):
+            losses = task.losses(Batch(*whole, overview=overview))
+        torch.stack(list(losses.values())).sum().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 30.0)
+        return {name: value.detach() for name, value in losses.items()}
+
+    count, done = 1, threading.Event()
+
+    def supply() -> None:
+        nonlocal count
+        while not done.is_set():
+            pool[count % len(pool)].copy_(
+                next(frames).pin_memory() if pool.is_cuda else next(frames), non_blocking=True
+            )
+            count += 1
+
+    def draw() -> Batch:
+        chosen = torch.stack([pool[index] for index in rng.integers(min(count, len(pool)), size=BATCH)])
+        chosen = chosen.flip([axis for axis in (1, 2) if rng.random() < 0.5]).permute(0, 3, 1, 2)
+        return Batch(chosen[:, :-3], chosen[:, -3:])
+
+    run = graphed(passes, draw(), model) if device.type == "cuda" else passes
+    (supplier := threading.Thread(target=supply, daemon=True)).start()
+    started, step, recent = time.monotonic(), 0, []
+    while (progress := (time.monotonic() - started) / (60 * options.minutes)) < 1:
+        step += 1
+        # A short warm-up, a plateau and a linear decay.
+        optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, step / 400, (1.005 - progress) / 0.7)
+        recent.append(run(draw())["mse"])
         optimizer.step()
         optimizer.zero_grad()
-        recent.append(losses.detach())
-        if (step + 1) % 250 == 0 or step + 1 == options.steps:
-            print(step + 1, torch.stack(recent[-250:]).mean(0), f"{time.process_time():.0f} CPU s", flush=True)
-            with atomic_path(checkpoint) as partial:
-                torch.save((step + 1, model.network_state(), optimizer.state_dict()), partial)
+        if step % 500 == 0:
+            print(f"Step {step}, {count} frames: loss {torch.stack(recent[-500:]).mean():.2f} dB", flush=True)
+    done.set()
+    supplier.join()
     model.info = ModelInfo(licence="Apache-2.0", description="The weights that adapt starts from.")
     udctoolbox.save(model, options.out, half=True)
 

@@ -8,10 +8,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udctoolbox.camera.optics import FittedOptics
-from udctoolbox.layers.grids import enlarge, field, shrink, size_of
+from udctoolbox.layers.grids import enlarge, field, shrink, size_of, window
 
 _SIDE_PX = 450  # lamps' sizes are for a frame this long, and grow with a larger one
 _BRIGHTEST = 200.0  # times white, as calibration finds for ceiling lamps indoors
+_OUTSIDE_DEVIATION = 0.8  # of the surroundings' log brightness, at most
 _MOST_FLUX = 0.2  # of one lamp, in white frames
 
 
@@ -37,6 +38,24 @@ def unclip(light: Tensor, clipped: Tensor, rng: np.random.Generator) -> Tensor:
     crowd = enlarge(F.avg_pool2d(shrink(clipped[None], cell), 3, 1, 1), cell, size_of(light))[0]
     gain = (swells(light, rng) * 0.7).exp() * _log_uniform(rng, 2, _BRIGHTEST / 2)
     return light + clipped * gain.minimum(_log_uniform(rng, 0.3, 3) / (crowd + 1e-3))
+
+
+def surroundings(optics: FittedOptics, light: Tensor, rng: np.random.Generator) -> Tensor:
+    """A scene (C, H, W) with a margin that is not what the inverse assumes, but nor is it unrelated to that."""
+    fading, margin = optics.fading(), optics.margin
+    mirrored = window(light.clamp(max=2), -margin, -margin, *size_of(fading))
+    deviation = rng.uniform(0, _OUTSIDE_DEVIATION)
+    tint = torch.from_numpy(rng.normal(-(deviation**2) / 2, deviation / 5, (len(light), 1, 1))).to(light)
+    other = mirrored.lerp(mirrored.mean((1, 2), keepdim=True), rng.random())
+    other *= (deviation * swells(fading, rng, int(rng.integers(4, 10)))).exp() * tint.exp()
+    rows, columns = (
+        (torch.arange(n + 2 * margin, device=light.device) - margin - (n - 1) / 2).abs() - (n - 1) / 2
+        for n in size_of(light)
+    )
+    distance = torch.maximum(rows[:, None], columns).clamp_(min=0)
+    canvas = mirrored.lerp_(other, distance / (distance + optics.radius / 2)).mul_(fading)
+    window(canvas, margin, margin, *size_of(light)).copy_(light)
+    return canvas
 
 
 def add_lamps(light: Tensor, margin: int, rng: np.random.Generator) -> Tensor:

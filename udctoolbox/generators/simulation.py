@@ -1,6 +1,7 @@
 """An endless, seeded series of simulated pairs."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.degradations.compression import JPEG
 from udctoolbox.errors import InputError
 from udctoolbox.generators.base import Generator
-from udctoolbox.generators.lighting import add_lamps, swells, unclip, unknown_spikes, vary_exposure
+from udctoolbox.generators.lighting import add_lamps, surroundings, unclip, unknown_spikes, vary_exposure
 from udctoolbox.io.colour import check_space, convert
 from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import list_images, read_image, read_photo
@@ -25,7 +26,9 @@ from udctoolbox.layers.padding import mirrored
 DEFAULT_SIZE = (1024, 2048)
 _JPEG_QUALITIES = (80, 98)  # as phones save photos
 _NIGHTS = 0.2  # the share of scenes with lamps that are dark otherwise
-_OUTSIDE_DEVIATION = 0.6  # of the surroundings' log brightness, at most
+_PATTERN_ERROR = (
+    0.6  # of the calibrated ripples and far diffraction orders, at most, as held-out pairs of UDC 2020 show
+)
 
 
 class Simulation:
@@ -87,9 +90,11 @@ class Simulation:
     @torch.no_grad()
     def degrade(self, index: int, scene: Tensor) -> Tensor:
         """The degraded half of pair ``index``, on the generator's device."""
-        device = self.generator.device
-        with seeded(self.seed, "degrade", index, device=device):
-            return self.generator(scene.to(device)[None])[0]
+        return self._capture(self.generator, index, scene)
+
+    def _capture(self, generator: Generator, index: int, scene: Tensor) -> Tensor:
+        with seeded(self.seed, "degrade", index, device=generator.device):
+            return generator(scene.to(generator.device)[None])[0]
 
     @torch.no_grad()
     def pair(self, index: int, scene: Tensor) -> tuple[Tensor, Tensor]:
@@ -98,11 +103,12 @@ class Simulation:
         clean = scene
         if self.lamps or self.exposure:
             assert isinstance(camera, Camera)
-            scene, clean = self._relight(camera, scene, rng)
-        degraded = self.degrade(index, scene)
+            camera = _plausible(camera, rng)
+            scene, clean = self._relight(camera, scene.to(camera.device), rng)
+        degraded = self._capture(camera, index, scene)
         if (draw := rng.random()) < self.binned:
-            assert isinstance(camera, Camera)
-            view = camera.view(Geometry(scale=0.5))
+            assert isinstance(self.generator, Camera)
+            view = self.generator.view(Geometry(scale=0.5))
             degraded = view.complete(view.cut(degraded[None]))[0]
         elif draw < self.binned + self.jpeg and len(degraded) == 3:
             with seeded(self.seed, "jpeg", index):
@@ -119,16 +125,31 @@ class Simulation:
         light = light * rng.uniform(0.05, 0.3) if lit and self.exposure and rng.random() < _NIGHTS else light
         if self.lamps and (clipped := scene.amin(0, keepdim=True) >= CLIPPED * optics.peak).any():
             light = unclip(light, clipped.float(), rng)
-        # The surroundings are not what the inverse assumes, but nor are they unrelated to it.
-        canvas = optics.to_light(optics.extend(optics.from_light(light.clamp(max=2)[None])))[0]
-        canvas *= (rng.uniform(0, _OUTSIDE_DEVIATION) * swells(canvas, rng)).exp()
-        frame = canvas[:, margin : margin + light.shape[1], margin : margin + light.shape[2]].copy_(light)
+        canvas = surroundings(optics, light, rng)
+        frame = canvas[:, margin : margin + light.shape[1], margin : margin + light.shape[2]]
         if lit:
             add_lamps(canvas, margin, rng)
         clean = optics.from_light(frame.clamp(0, 1) * white)
         if self.lamps and canvas.amax() > 2:
             frame += unknown_spikes(optics, canvas, rng)
         return optics.from_light(canvas * white), clean
+
+
+def _plausible(camera: Camera, rng: np.random.Generator) -> Camera:
+    """A copy with errors in its fine patterns. Its exposure is exact, since no restorer could learn such errors."""
+    other = deepcopy(camera)
+    optics = other.optics
+    optics.exposure_jitter.zero_()
+    for ripples in (optics.stripes, optics.bands):
+        ripples += rng.uniform(0, _PATTERN_ERROR) * ripples.roll(int(rng.integers(ripples.shape[1])), 1).clamp(
+            -0.02, 0.02
+        )
+    taps = (np.arange(optics.orders.shape[1]) - optics.orders.shape[1] // 2) * optics.cell
+    errors = (rng.normal(0, 0.5) + rng.normal(size=(len(taps), len(taps)))) * (
+        np.hypot(taps[:, None], taps) > optics.radius
+    )
+    optics.orders *= 1 + rng.uniform(0, _PATTERN_ERROR) * torch.from_numpy(errors).to(optics.orders)
+    return other
 
 
 def _fill(photo: Tensor, size: tuple[int, ...], rng: np.random.Generator) -> Tensor:

@@ -71,13 +71,17 @@ class FFT(Loss):
 
 @LOSSES.register_module()
 class LogMSE(Loss):
-    """The mean, in dB, of each crop's squared error plus the batch's median one.
+    """The mean, in dB, of each crop's squared error plus ``floor`` times the batch's median one.
 
     Like minus the PSNR, it weighs easy and hard frames alike. The median keeps flat crops, which add little to their
     frame's error, from outweighing the rest.
     """
 
+    def __init__(self, *, floor: float = 1.0) -> None:
+        super().__init__()
+        self.floor = floor
+
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
         errors = (output - target).square().mean((1, 2, 3))
-        floor = errors.detach().sort().values[len(errors) // 2]  # `median` has no repeatable GPU kernel
-        return 10 * (errors + floor + 1e-8).log10().mean()
+        median = errors.detach().sort().values[len(errors) // 2]  # `median` has no repeatable GPU kernel
+        return 10 * (errors + self.floor * median + 1e-8).log10().mean()

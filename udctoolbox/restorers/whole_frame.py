@@ -79,10 +79,10 @@ class WholeFrameGuided(CameraRestorer):
         self,
         *,
         camera: Any,
-        widths: Sequence[int] = (32, 64, 96),
-        depths: Sequence[int] = (1, 1, 2),
-        overview_widths: Sequence[int] = (32, 48, 64, 64),
-        penalties: Sequence[float] = (0.4, 0.05),
+        widths: Sequence[int] = (48, 64, 96, 128),
+        depths: Sequence[int] = (1, 2, 2, 2),
+        overview_widths: Sequence[int] = (48, 64, 96, 96),
+        penalties: Sequence[float] = (0.2, 1.5, 0.025),
     ) -> None:
         super().__init__(camera)
         if not (widths and overview_widths and penalties) or len(widths) != len(depths) or min(penalties) <= 0:

@@ -24,10 +24,10 @@ Window = Callable[[int, int], tuple[slice, slice]]
 """From a frame's height and width to the rows and columns of a crop. Crops are (H, W, C)."""
 
 
-def _overview(frame: Batch, cell: int) -> Batch:
+def _overview(frame: Batch, cell: int, exact: bool) -> Batch:
     """A whole frame (H, W, C), reduced."""
     reduced = (shrink(tensor.permute(2, 0, 1)[None].float(), cell)[0].permute(1, 2, 0) for tensor in frame.tensors())
-    return frame.with_tensors(reduced)
+    return replace(frame.with_tensors(reduced), exact=torch.full((1, 1, 1), float(exact), device=frame.clean.device))
 
 
 class RealFrames:
@@ -49,7 +49,7 @@ class RealFrames:
         if index not in self.prepared:
             self.prepared[index] = self._prepare(pair)
         if cell and index not in self.overviews:
-            self.overviews[index] = _overview(self._region(index, (slice(None), slice(None))), cell)
+            self.overviews[index] = _overview(self._region(index, (slice(None), slice(None))), cell, exact=False)
         return replace(self._region(index, window(*pair.shape[:2])), overview=self.overviews.get(index))
 
     def _region(self, index: int, region: tuple[slice, slice]) -> Batch:
@@ -118,7 +118,7 @@ class SimulatedFrames:
                 _for_cropping(prepared, torch.float16),
                 _for_cropping(clean, torch.float32 if clean.is_cuda else torch.float16),
             )
-            self.frames[index] = replace(frame, overview=_overview(frame, cell)) if cell else frame
+            self.frames[index] = replace(frame, overview=_overview(frame, cell, exact=True)) if cell else frame
             self.lamps[index] = _edges_of_white(clean) if self.simulation.lamps else []
         frame = self.frames[index]
         region = window(*frame.clean.shape[:2])

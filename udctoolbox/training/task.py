@@ -23,16 +23,19 @@ class Batch:
     """(N, 1, H, W): 1 where a pixel counts, and 0 where the halves do not show the same thing. By default all count."""
     overview: "Batch | None" = None
     """Each crop's whole frame, reduced, for a model that has an ``overview_cell``."""
+    exact: Tensor | None = None
+    """(N, 1, 1, 1), in an overview: 1 if the halves are known to share their exposure, as simulated ones do."""
 
     def tensors(self) -> list[Tensor]:
-        own = [self.degraded, self.clean] + ([] if self.mask is None else [self.mask])
+        own = [tensor for tensor in (self.degraded, self.clean, self.mask, self.exact) if tensor is not None]
         return own + (self.overview.tensors() if self.overview else [])
 
     def with_tensors(self, tensors: Iterable[Tensor]) -> "Batch":
         """A batch with the same fields, and these in the place of ``tensors()``."""
         rest = iter(tensors)
         degraded, clean, mask = next(rest), next(rest), None if self.mask is None else next(rest)
-        return Batch(degraded, clean, mask, self.overview and self.overview.with_tensors(rest))
+        exact = None if self.exact is None else next(rest)
+        return Batch(degraded, clean, mask, self.overview and self.overview.with_tensors(rest), exact)
 
     def split(self, size: int) -> list["Batch"]:
         return [self.with_tensors(part) for part in zip(*(t.split(size) for t in self.tensors()), strict=True)]

@@ -20,8 +20,8 @@ _GREY_LAMP = 2.0  # the factor on a lamp's error. Without it, a lamp whose outli
 class WholeFrame(Supervised):
     """Minimises ``losses`` on the crops and, times ``overview_weight``, on the overviews of their frames.
 
-    The halves of real pairs differ in exposure and white balance, which a network could only memorise. So each target
-    is first given the gains of the model's own overview. The overview is also compared with its target as it is, which
+    The halves of real pairs differ in exposure and white balance, which a network could only memorise. So their targets
+    are first given the gains of the model's own overview. The overview is also compared with its target as it is, which
     teaches the mean gain. Where the target is white, a brighter output is no error and a darker one counts
     double, so that lamps come out white.
 
@@ -46,12 +46,12 @@ class WholeFrame(Supervised):
 
     def losses(self, batch: Batch) -> Losses:
         model, whole = self.model, batch.overview
-        assert whole
+        assert whole and whole.exact is not None
         correction, context = model.overview(whole.degraded[:, :-1])
         coarse = model.corrected(whole.degraded, correction) * whole.degraded[:, -1:]
         restored = model.refine(batch.degraded, whole.degraded, correction, context)
         means = [image.mean((2, 3), keepdim=True).clamp(min=1e-3) for image in (whole.masked(coarse), whole.clean)]
-        gain = (means[0] / means[1]).detach().clamp(2 / 3, 3 / 2)
+        gain = (means[0] / means[1]).detach().clamp(2 / 3, 3 / 2) ** (1 - whole.exact)
         losses = self._compare(batch, restored, gain)
         for prefix, factor in (("overview", gain), ("exposure", torch.ones_like(gain))):
             for name, value in self._compare(whole, coarse, factor).items():
