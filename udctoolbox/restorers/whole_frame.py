@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 
 from udctoolbox.camera.derived import derived
@@ -80,7 +81,7 @@ class WholeFrameGuided(CameraRestorer):
         *,
         camera: Any,
         widths: Sequence[int] = (48, 64, 96, 128),
-        depths: Sequence[int] = (1, 2, 2, 2),
+        depths: Sequence[int] = (1, 1, 2, 2),
         overview_widths: Sequence[int] = (48, 64, 96, 96),
         penalties: Sequence[float] = (0.2, 1.5, 0.025),
     ) -> None:
@@ -146,10 +147,9 @@ class WholeFrameGuided(CameraRestorer):
             down = _interpolation(prepared[:, -3, :, 0], overview[:, -3, :, 0])
             across = _interpolation(prepared[:, -2, 0], overview[:, -2, 0]).mT
             base = self.corrected(prepared, down @ correction.float() @ across)
-        inputs = torch.cat([base.detach() - 1, prepared[:, colours:-3]], 1)
-        features = self.encoders[0](
-            self.stem(F.pixel_unshuffle(inputs, 2).contiguous(memory_format=torch.channels_last))
-        )
+        parts = (part.to(correction.dtype).permute(0, 2, 3, 1) for part in (base.detach() - 1, prepared[:, colours:-3]))
+        blocks = rearrange(torch.cat(list(parts), 3), "n (h a) (w b) c -> n h w (a b c)", a=2, b=2)
+        features = self.encoders[0](self.stem(blocks.permute(0, 3, 1, 2)))
         skips = []
         for level, (reduce, encoder) in enumerate(zip(self.downs, self.encoders[1:], strict=True), 2):
             skips.append(features)
