@@ -105,7 +105,9 @@ def main() -> None:
 
     device, model, rng = pick_device(None), new_model(), np.random.default_rng(0)
     torch.backends.cudnn.benchmark = True
-    task = move(WholeFrame(model=model, losses=dict(mse=dict(type="LogMSE", floor=0.05))), device).train()
+    task = move(
+        WholeFrame(model=model, losses=dict(mse=dict(type="LogMSE", floor=0.05)), crop_mean=1.0), device
+    ).train()
     optimizer, first = ConvMuon(model.parameters(), weight_decay=0.04), next(frames)
     pool = first.to(device).repeat(POOL if device.type == "cuda" else BATCH, 1, 1, 1)
 

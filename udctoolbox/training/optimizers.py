@@ -24,13 +24,19 @@ def build_optimizers(task: Task, settings: Settings, device: torch.device) -> di
         if not parameters:
             raise InputError(f"{type(network).__name__} has no weights to train.")
         entry = task.optimizer_config(name) or settings.optimizer
-        optimizer, arguments = registered(OPTIMIZERS, "optimizer", entry, params=parameters)
+        shares = {parameter: task.rate_share(parameter) for parameter in parameters}
+        groups = {share: [p for p in parameters if shares[p] == share] for share in dict.fromkeys(shares.values())}
+        optimizer, arguments = registered(
+            OPTIMIZERS, "optimizer", entry, params=[dict(params=g) for g in groups.values()]
+        )
         if "fused" in inspect.signature(optimizer).parameters and "foreach" not in arguments:
             arguments.setdefault("fused", device.type in ("cpu", "cuda"))
         try:
             optimizers[name] = optimizer(**arguments)
         except (ValueError, TypeError) as error:
             raise InputError(f"The optimizer {entry['type']} refused its arguments: {error}") from error
+        for share, group in zip(groups, optimizers[name].param_groups, strict=True):
+            group["lr"] *= share
     return optimizers
 
 

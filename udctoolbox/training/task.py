@@ -92,6 +92,10 @@ class Task(nn.Module):
         """A network's optimiser, if it is not the config's ``optimizer``."""
         return None
 
+    def rate_share(self, parameter: nn.Parameter) -> float:
+        """A parameter's learning rate over its optimiser's."""
+        return 1.0
+
     def prepare(self, frame: Tensor) -> Tensor:
         """Whole-frame work on degraded frames (N, C, H, W), before they are cropped."""
         return frame

@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from udctoolbox.camera.optics import CLIPPED
 from udctoolbox.core.console import note
@@ -25,24 +25,37 @@ class WholeFrame(Supervised):
     teaches the mean gain. Where the target is white, a brighter output is no error and a darker one counts
     double, so that lamps come out white.
 
+    Much of a frame's wide error cannot be told from its scene, and a run that sees few frames learns it by heart. So the
+    mean error of a crop counts only ``crop_mean`` times, and the overview's learning rate is times ``overview_rate``.
+
     ``start`` names a model, of any camera, whose networks give the first weights.
     """
 
     model: WholeFrameGuided
 
     def __init__(
-        self, *, model: Any, losses: dict[str, Any], start: str | None = None, overview_weight: float = 0.2
+        self,
+        *,
+        model: Any,
+        losses: dict[str, Any],
+        start: str | None = None,
+        overview_weight: float = 0.2,
+        overview_rate: float = 1.0,
+        crop_mean: float = 0.2,
     ) -> None:
         super().__init__(model=model, losses=losses)
         if not isinstance(self.model, WholeFrameGuided):
             raise InputError(f"{type(self.model).__name__} sees no overview. Train it with the task Supervised.")
-        self.overview_weight = overview_weight
+        self.overview_weight, self.overview_rate, self.crop_mean = overview_weight, overview_rate, crop_mean
         if start is not None and self.model is not model:  # a model that was loaded has its own weights
             weights = load_as(WholeFrameGuided, start).network_state()
             if {n: w.shape for n, w in weights.items()} == {n: w.shape for n, w in self.model.network_state().items()}:
                 self.model.load_state_dict(weights, strict=False)
             else:
                 note(f"{start} has other widths or channels than this model, so training starts from random weights.")
+
+    def rate_share(self, parameter: nn.Parameter) -> float:
+        return self.overview_rate if any(parameter is own for own in self.model.overview.parameters()) else 1.0
 
     def losses(self, batch: Batch) -> Losses:
         model, whole = self.model, batch.overview
@@ -52,15 +65,16 @@ class WholeFrame(Supervised):
         restored = model.refine(batch.degraded, whole.degraded, correction, context)
         means = [image.mean((2, 3), keepdim=True).clamp(min=1e-3) for image in (whole.masked(coarse), whole.clean)]
         gain = (means[0] / means[1]).detach().clamp(2 / 3, 3 / 2) ** (1 - whole.exact)
-        losses = self._compare(batch, restored, gain)
+        losses = self._compare(batch, restored, gain, self.crop_mean)
         for prefix, factor in (("overview", gain), ("exposure", torch.ones_like(gain))):
             for name, value in self._compare(whole, coarse, factor).items():
                 losses[f"{prefix}.{name}"] = self.overview_weight * value
         return losses
 
-    def _compare(self, batch: Batch, output: Tensor, gain: Tensor) -> Losses:
+    def _compare(self, batch: Batch, output: Tensor, gain: Tensor, mean_weight: float = 1.0) -> Losses:
         peak = self.model.camera.optics.peak
         white = batch.clean >= CLIPPED * peak
         target = torch.where(white, batch.clean, (batch.clean * gain).clamp(max=peak))
         output = torch.where(white, target - _GREY_LAMP * (target - output).clamp(min=0), output)
-        return self.criteria(batch.masked(output, target), target)
+        output = batch.masked(output, target)
+        return self.criteria(output - (1 - mean_weight**0.5) * (output - target).mean((2, 3), keepdim=True), target)
