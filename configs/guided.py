@@ -7,7 +7,7 @@ the file from `udctool calibrate` as both `model.camera.load` and `simulate.gene
 model = dict(type="WholeFrameGuided", camera=dict(load=None))
 simulate = dict(generator=dict(load=None), ratio=0.8, own_scenes=0.5, pool=16, refresh=60)
 simulate |= dict(lamps=0.6, exposure=0.3, jpeg=0.2, binned=0.1)
-task = dict(type="WholeFrame", start="guided-start", losses=dict(mse=dict(type="LogMSE")))
+task = dict(type="WholeFrame", start="guided-start", overview_rate=0.02, losses=dict(mse=dict(type="LogMSE")))
 optimizer = dict(type="ConvMuon", lr=1e-3, weight_decay=0.03)
 schedule = dict(warmup=0.03)
 clip_grad_norm = 30.0

@@ -42,6 +42,7 @@ MOST_FOLDS = 4
 HOLD_OUT_FROM, _MOST_HELD_OUT, _CHECKED_PAIRS = 8, 8, 4
 _UNTIL_TIME_IS_UP = 10**8  # steps
 _REUSE = 4  # how often each simulated pixel is trained on, which keeps simulating to about a quarter of the time
+_OVERVIEW_REUSE = 32  # if each frame's overview is trained on more often than this, the overview learns more slowly
 _POOL_PIXELS = 30e6  # of the simulated frames in memory: about 1.2 GB
 
 
@@ -310,9 +311,11 @@ def _recipe(config: Config, camera: Camera, pairs: int, ratio: float | None) -> 
     if ratio == 0:
         return {}
     only_own = camera.optics.channels != 3 and not simulate.get("photos")  # procedural scenes are RGB
+    refresh = max(1, round(_REUSE * pixels / batch_pixels))
     return {
+        "task.overview_rate": min(1.0, _OVERVIEW_REUSE / (config["batch_size"] * refresh)) ** 1.5,
         "simulate.ratio": ratio,
         "simulate.own_scenes": 0.0 if ratio == 1 else 1.0 if only_own else simulate["own_scenes"],
         "simulate.pool": max(3, min(64, round(_POOL_PIXELS / pixels))),
-        "simulate.refresh": max(1, round(_REUSE * pixels / batch_pixels)),
+        "simulate.refresh": refresh,
     }

@@ -55,7 +55,10 @@ class WholeFrame(Supervised):
                 note(f"{start} has other widths or channels than this model, so training starts from random weights.")
 
     def rate_share(self, parameter: nn.Parameter) -> float:
-        return self.overview_rate if any(parameter is own for own in self.model.overview.parameters()) else 1.0
+        name = next(name for name, own in self.model.named_parameters() if own is parameter)
+        if name.startswith("overview.head"):  # too few weights to learn frames by heart, and they remove a bias
+            return max(self.overview_rate, 0.3)
+        return self.overview_rate if name.startswith("overview") else 1.0
 
     def losses(self, batch: Batch) -> Losses:
         model, whole = self.model, batch.overview
