@@ -20,6 +20,8 @@ LICENCE = "research use only (UDC 2020)"
 STEPS = dict(guided=2_000, lite=3_000, phone=3_000, dwformer=1_500)
 LARGE_BATCHES = {"batch_size": 16, "crop_size": 256, "deterministic": False}
 POOL = {"simulate.pool": 32, "simulate.refresh": 10}
+GUIDED = {"task.overview_rate": 0.05, "optimizer.lr": 7e-4}
+STUDENT = {"simulate.ratio": 0.9, "simulate.refresh": 20, "task.adapters.output": None}
 DWFORMER = {
     "batch_size": 8,
     "crop_size": 192,
@@ -36,7 +38,7 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
     shared: dict[str, Any] = dict(steps=options.steps, work_dir=work_dir / "run")
     if kind == "guided":
         shared |= dict(exclude=exclude, input_space="linear", licence=LICENCE, photos=options.photos)
-        done = udctoolbox.adapt(options.pairs, output, overrides=LARGE_BATCHES | POOL, **shared)
+        done = udctoolbox.adapt(options.pairs, output, overrides=LARGE_BATCHES | POOL | GUIDED, **shared)
         udctoolbox.save(udctoolbox.load(done.camera), camera)
         return output
     udctoolbox.align(options.pairs, work_dir / "pairs", exclude=exclude)
@@ -48,7 +50,8 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
             overrides["model"] = dict(type="Inverted", camera=dict(load=str(camera)), network=dict(type="DWFormer"))
         run = udctoolbox.train("dwformer_quick", generator=camera, overrides=overrides, **shared)
     else:
-        run = udctoolbox.distill(f"distill_{kind}", guided, overrides=LARGE_BATCHES | POOL | photos, **shared)
+        config = "distill_lite" if kind == "lite" else "distill_phone_guided"
+        run = udctoolbox.distill(config, guided, overrides=LARGE_BATCHES | POOL | STUDENT | photos, **shared)
     model = udctoolbox.load(run.model)
     model.info = replace(model.info, licence=LICENCE)
     return udctoolbox.save(model, output, half=True)

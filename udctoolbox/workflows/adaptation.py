@@ -312,8 +312,8 @@ def _recipe(config: Config, camera: Camera, pairs: int, ratio: float | None) -> 
         return {}
     only_own = camera.optics.channels != 3 and not simulate.get("photos")  # procedural scenes are RGB
     refresh = max(1, round(_REUSE * pixels / batch_pixels))
-    return {
-        "task.overview_rate": min(1.0, _OVERVIEW_REUSE / (config["batch_size"] * refresh)) ** 1.5,
+    overview_rate = min(1.0, _OVERVIEW_REUSE / (config["batch_size"] * refresh)) ** 1.5
+    return ({"task.overview_rate": overview_rate} if "overview_rate" in config["task"] else {}) | {
         "simulate.ratio": ratio,
         "simulate.own_scenes": 0.0 if ratio == 1 else 1.0 if only_own else simulate["own_scenes"],
         "simulate.pool": max(3, min(64, round(_POOL_PIXELS / pixels))),
