@@ -1,6 +1,6 @@
 """Trains the zoo's `guided-start` on random cameras, from procedural scenes and openly licensed photos.
 
-    python recipes/pretrain.py PHOTOS OUT/guided-start.safetensors [--minutes N]
+    python recipes/pretrain.py PHOTOS OUT/guided-start.safetensors [--minutes N] [--batch N] [--start MODEL]
 
 Each frame has a camera of its own, which `udctool train` does not provide for, so this script has its own short loop.
 It is meant for a GPU, which all the other cores keep supplied with frames.
@@ -36,8 +36,8 @@ from udctoolbox.training.task import Batch, Losses
 from udctoolbox.training.tasks.supervised import deblocked
 from udctoolbox.training.tasks.whole_frame import WholeFrame
 
-SIZE, BATCH, POOL = (256, 352), 12, 4096
-"""Each step trains on whole frames from the pool. Each new frame replaces the oldest one."""
+SIZE, POOL = (256, 352), 300
+"""Each step trains on whole frames from a pool of so many batches. Each new frame replaces the oldest one."""
 
 
 def new_model() -> WholeFrameGuided:
@@ -97,6 +97,8 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--minutes", type=float, default=6.0)
+    parser.add_argument("--batch", type=int, default=12)
+    parser.add_argument("--start", help="a model whose weights to go on from")
     options = parser.parse_args()
     udctoolbox.tune_process()
     torch.set_num_threads(1)
@@ -105,16 +107,18 @@ def main() -> None:
 
     device, model, rng = pick_device(None), new_model(), np.random.default_rng(0)
     torch.backends.cudnn.benchmark = True
+    if options.start:
+        model.load_state_dict(udctoolbox.load(options.start).network_state(), strict=False)
     task = move(
         WholeFrame(model=model, losses=dict(mse=dict(type="LogMSE", floor=0.05)), crop_mean=1.0), device
     ).train()
     optimizer, first = ConvMuon(model.parameters(), weight_decay=0.04), next(frames)
-    pool = first.to(device).repeat(POOL if device.type == "cuda" else BATCH, 1, 1, 1)
+    pool = first.to(device).repeat(POOL * options.batch, 1, 1, 1)
 
     def passes(batch: Batch) -> Losses:
         whole = (batch.degraded.float(), batch.clean.float())
         overview = Batch(
-            *(shrink(part, model.overview_cell) for part in whole), exact=whole[0].new_ones(BATCH, 1, 1, 1)
+            *(shrink(part, model.overview_cell) for part in whole), exact=whole[0].new_ones(options.batch, 1, 1, 1)
         )
         with torch.autocast(device.type, torch.bfloat16, enabled=computes_in_bf16(device)):
             losses = task.losses(Batch(*whole, overview=overview))
@@ -122,28 +126,30 @@ def main() -> None:
         torch.nn.utils.clip_grad_norm_(model.parameters(), 30.0)
         return {name: value.detach() for name, value in losses.items()}
 
-    count, done = 1, threading.Event()
+    count, step, done = 1, 0, threading.Event()
 
     def supply() -> None:
         nonlocal count
         while not done.is_set():
-            pool[count % len(pool)].copy_(
-                next(frames).pin_memory() if pool.is_cuda else next(frames), non_blocking=True
-            )
-            count += 1
+            if count < 32 + step * options.batch / 4:
+                frame = next(frames)
+                pool[count % len(pool)].copy_(frame.pin_memory() if pool.is_cuda else frame, non_blocking=True)
+                count += 1
+            else:
+                done.wait(0.005)
 
     def draw() -> Batch:
-        chosen = torch.stack([pool[index] for index in rng.integers(min(count, len(pool)), size=BATCH)])
+        chosen = torch.stack([pool[index] for index in rng.integers(min(count, len(pool)), size=options.batch)])
         chosen = chosen.flip([axis for axis in (1, 2) if rng.random() < 0.5]).permute(0, 3, 1, 2)
         return Batch(chosen[:, :-3], chosen[:, -3:])
 
     run = graphed(passes, draw(), model) if device.type == "cuda" else passes
     (supplier := threading.Thread(target=supply, daemon=True)).start()
-    started, step, recent = time.monotonic(), 0, []
+    started, recent = time.monotonic(), []
     while (progress := (time.monotonic() - started) / (60 * options.minutes)) < 1:
         step += 1
         # A short warm-up, a plateau and a linear decay.
-        optimizer.param_groups[0]["lr"] = 2e-3 * min(1.0, step / 400, (1.005 - progress) / 0.7)
+        optimizer.param_groups[0]["lr"] = 6e-4 * options.batch**0.5 * min(1.0, 20 * progress, (1.005 - progress) / 0.7)
         recent.append(run(draw())["mse"])
         optimizer.step()
         optimizer.zero_grad()

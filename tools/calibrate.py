@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import udctoolbox
+from udctoolbox.core.host import release_large_blocks
 from udctoolbox.tools import psf as shared
 from udctoolbox.tools.common import Device, Display, Exclude, print_table
 
@@ -67,6 +68,7 @@ def calibrate(
         from udctoolbox.workflows.calibration_report import score_table
 
         _refuse(unpaired, "when the camera is fitted to pairs")
+        release_large_blocks()
         result = udctoolbox.calibrate(data, output, **both, **paired)
         print_table(*score_table(result.findings))
         print(f"Camera: {output}\nReport: {result.report}")

@@ -17,11 +17,20 @@ def tune_process() -> None:
     if os.environ.keys() & _MALLOC.keys():
         return
     # glibc gives blocks over 32 MB back to the system, which must clear them again: a fifth of a frame's time.
-    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
-    if mallopt and all(mallopt(*arguments) for arguments in _MALLOC.values()):
+    if all(_mallopt(*arguments) for arguments in _MALLOC.values()):
         os.environ.update({name: str(size) for name, (_, size) in _MALLOC.items()})
     else:  # huge pages make fresh memory cheaper, but their alignment would fragment memory that is kept
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def release_large_blocks() -> None:
+    """For a command that holds many 12 MP frames: kept blocks of that size would leave gigabytes of holes."""
+    _mallopt(_MALLOC["MALLOC_MMAP_THRESHOLD_"][0], 100 << 20)
+
+
+def _mallopt(parameter: int, value: int) -> bool:
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    return bool(mallopt and mallopt(parameter, value))
 
 
 @contextmanager
