@@ -12,10 +12,14 @@ from udctoolbox.camera.model import Camera
 from udctoolbox.camera.noise import FittedNoise
 from udctoolbox.camera.optics import FittedOptics, clipping
 from udctoolbox.data.scenes import dead_leaves
+from udctoolbox.generators.lighting import surroundings
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.layers.grids import shrink
 from udctoolbox.restorers import whole_frame
+from udctoolbox.restorers.inverted import Inverted
 from udctoolbox.restorers.whole_frame import WholeFrameGuided
+from udctoolbox.training.task import Batch
+from udctoolbox.training.tasks.whole_frame import WholeFrame
 
 
 def flaring_camera(size=(128, 160)):
@@ -89,6 +93,60 @@ def test_simulated_lamps_are_white_in_the_clean_half_and_flare_in_the_other(inde
     assert clean.shape == degraded.shape == scene.shape and clean.max() <= 1 and (clean >= scene - 1e-6).all()
     assert not torch.equal(degraded, hazy) and torch.equal(degraded, lit.pair(index, scene)[0])
     assert (degraded[clean == 1] > 0.5).all()
+
+
+@given(st.integers(0, 99))
+def test_the_surroundings_keep_the_scene_and_continue_it(seed):
+    optics, scene = flaring_camera().optics, dead_leaves(128, 160, seed)
+    canvas, margin = surroundings(optics, scene, np.random.default_rng(seed)), optics.margin
+    assert torch.equal(canvas[:, margin:-margin, margin:-margin], scene) and canvas.min() >= 0
+    errors = (canvas - optics.extend(scene[None])[0])[:, :margin, margin:-margin].abs().mean((0, 2))
+    assert errors[-1] < errors[: margin // 2].mean()
+
+
+def test_a_simulated_pair_has_an_exact_exposure_and_leaves_the_camera_alone():
+    steady, unsteady = flaring_camera(), flaring_camera()
+    unsteady.optics.exposure_jitter.fill_(0.5)
+    simulations = [Simulation(camera) for camera in (steady, unsteady)]
+    for simulation in simulations:
+        simulation.exposure = 0.3
+    assert_close(*(simulation.pair(0, simulation.scene(0)) for simulation in simulations))
+    assert (unsteady.optics.exposure_jitter == 0.5).all()
+
+
+@pytest.mark.parametrize("exact", [0.0, 1.0])
+def test_only_a_real_pairs_exposure_is_discounted(exact):
+    camera, clean = flaring_camera(), 0.6 * dead_leaves(128, 160, 0)[None]
+    task = WholeFrame(model=WholeFrameGuided(camera=camera), losses=dict(mse=dict(type="MSE")))
+    prepared, flag = task.prepare(camera(clean)), torch.full((1, 1, 1, 1), exact)
+
+    def loss(gain):
+        overview = Batch(shrink(prepared, 8), shrink(gain * clean, 8), exact=flag)
+        return task.losses(Batch(prepared, gain * clean, overview=overview))["mse"].item()
+
+    assert (loss(1.3) > 2 * loss(1.0)) == bool(exact)
+
+
+def test_the_overview_can_be_kept_from_learning():
+    udctoolbox.save(start := lively(flaring_camera()), "start.safetensors")
+    udctoolbox.save(start.camera, "camera.safetensors")
+    overrides = {"model": dict(load="start.safetensors"), "simulate.generator.load": "camera.safetensors"}
+    overrides |= {"simulate.ratio": 1.0, "simulate.own_scenes": 0.0, "task.overview_rate": 0.0, "crop_size": 32}
+    model = udctoolbox.load(udctoolbox.train("guided", steps=2, val="none", overrides=overrides).model)
+    assert torch.equal(model.overview.stem.weight, start.overview.stem.weight)
+    assert not torch.equal(model.stem.weight, start.stem.weight)
+
+
+def test_a_plain_network_behind_the_inverse_starts_from_its_estimate():
+    camera = flaring_camera()
+    frame, network = (
+        camera(0.8 * dead_leaves(128, 160, 0)[None]),
+        dict(type="StudentUNet", widths=(4, 4), residual=True),
+    )
+    restored = udctoolbox.restore(Inverted(camera=camera, network=network, penalty=0.1), frame)
+    assert psnr(restored, camera.invert(frame, [0.1])[0]) > 35 > psnr(restored, frame)
+    with pytest.raises(udctoolbox.InputError, match="plain network"):
+        Inverted(camera=camera, network=lively(camera))
 
 
 @pytest.mark.parametrize("display", ["toled", "poled"])

@@ -22,11 +22,11 @@ class WholeFrame(Supervised):
 
     The halves of real pairs differ in exposure and white balance, which a network could only memorise. So their targets
     are first given the gains of the model's own overview. The overview is also compared with its target as it is, which
-    teaches the mean gain. Where the target is white, a brighter output is no error and a darker one counts
-    double, so that lamps come out white.
+    teaches the mean gain. Where the target is white, a brighter output is no error and a darker one counts double, so
+    that lamps come out white.
 
-    Much of a frame's wide error cannot be told from its scene, and a run that sees few frames learns it by heart. So the
-    mean error of a crop counts only ``crop_mean`` times, and the overview's learning rate is times ``overview_rate``.
+    Much of a frame's wide error cannot be told from its scene, and a run that sees few frames learns it by heart. So
+    a crop's mean error has only the weight ``crop_mean``, and ``overview_rate`` scales the overview's learning rate.
 
     ``start`` names a model, of any camera, whose networks give the first weights.
     """
