@@ -80,9 +80,9 @@ class WholeFrameGuided(CameraRestorer):
         self,
         *,
         camera: Any,
-        widths: Sequence[int] = (48, 64, 96),
+        widths: Sequence[int] = (32, 64, 96),
         depths: Sequence[int] = (1, 1, 2),
-        overview_widths: Sequence[int] = (48, 64, 64, 64),
+        overview_widths: Sequence[int] = (32, 48, 64, 64),
         penalties: Sequence[float] = (0.2, 1.5, 0.025),
     ) -> None:
         super().__init__(camera)
