@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from udctoolbox.core.migrations import present_name
+
 
 class InputError(ValueError):
     """The user's input is wrong. The message names the file or key, the cause and the remedy."""
@@ -17,4 +19,6 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     by_lower = {choice.lower(): choice for choice in sorted(choices)}
     close = get_close_matches(str(name).lower(), by_lower, n=1)
     hint = f"Did you mean {by_lower[close[0]]!r}?" if close else f"Choices: {', '.join(by_lower.values()) or 'none'}."
+    if (present := present_name(str(name))) in by_lower.values():
+        hint = f"Our network follows only an outline of the published one, and is now called {present!r}."
     return InputError(f"Unknown {what} {name!r}. {hint}")

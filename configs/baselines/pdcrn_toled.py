@@ -2,4 +2,4 @@
 
 _base_ = ["../_base_/baseline.py", "../_base_/toled.py"]
 model = dict(type="PDCRN")
-demo = dict(steps=800)
+demo = dict(steps=3000, optimizer=dict(lr=2e-3))

@@ -2,4 +2,4 @@
 
 _base_ = ["../_base_/baseline.py", "../_base_/toled.py"]
 model = dict(type="RDUNet")
-demo = dict(steps=150, crop_size=32)
+demo = dict(steps=400, crop_size=32)

@@ -2,4 +2,4 @@
 
 _base_ = ["../_base_/baseline.py", "../_base_/toled.py"]
 model = dict(type="ResUNet")
-demo = dict(steps=250, crop_size=32)
+demo = dict(steps=300, crop_size=32)

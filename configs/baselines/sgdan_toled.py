@@ -2,3 +2,4 @@
 
 _base_ = ["../_base_/baseline.py", "../_base_/toled.py"]
 model = dict(type="SGDAN")
+demo = dict(steps=600)

@@ -64,7 +64,12 @@ config = dict(
 udctoolbox.train(config, data="pairs", work_dir="stopped", overrides=dict(stop_after=4))
 outputs["resumed"] = golden.output(udctoolbox.train(config, data="pairs", work_dir="whole").model)
 shutil.move("whole/result.json", "training_result.json")
-for folder in ("whole", "stopped/logs", "stopped/cache"):
+tiny = {"model": dict(width=2, levels=1, blocks=1), "batch_size": 2, "crop_size": 16, "precision": "fp32"}
+tiny |= {"optimizer.lr": 1e-2, "validations": 1, "steps": 8}
+udctoolbox.train("resunet_toled", data="pairs", work_dir="stopped_baseline", overrides=tiny | dict(stop_after=4))
+unbroken = udctoolbox.train("resunet_toled", data="pairs", overrides=tiny)
+shutil.move(unbroken.model, "stopped_baseline_unbroken.safetensors")
+for folder in ("whole", "work_dirs", *Path().glob("stopped*/logs"), *Path().glob("stopped*/cache")):
     shutil.rmtree(folder)
 os.system(f"{sys.executable} -m udctoolbox.tools evaluate models/Wiener.safetensors --data pairs --json result.json")
 np.savez_compressed("outputs.npz", **outputs)

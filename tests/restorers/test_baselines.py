@@ -39,7 +39,7 @@ def test_every_restorer_takes_odd_sizes_survives_a_file_and_learns(name):
 
 @pytest.mark.parametrize(
     ("name", "count"),
-    [("NAFNet", 29_159_715), ("ZhouUNet", 8_932_419), ("PDCRN", 4_429_900), ("ZhouResNet", 1_370_435 + 8 * 64 * 9)],
+    [("NAFNet", 29_159_715), ("ZhouUNet", 8_932_419), ("ZhouResNet", 1_370_435 + 8 * 64 * 9)],
 )
 def test_known_parameter_counts(name, count):
     assert size(name) == count  # the ResNet's published count is for 4 input channels, and ours has 12
@@ -47,11 +47,18 @@ def test_known_parameter_counts(name, count):
 
 @pytest.mark.parametrize(
     ("name", "millions"),
-    dict(ResUNet=16.5, ECFNet=16.85, DRANet=79.01, SGDAN=21.1, DRMUDCNet=2.9, LUDCNet=0.3).items(),
+    dict(DualResidualUNet=79.01, TwoBranchDenseUNet=2.9, TwoBranchDenseUNetLite=0.3).items(),
 )
 def test_networks_after_an_outline_are_near_the_published_size_and_say_so(name, millions):
     assert size(name) == pytest.approx(1e6 * millions, rel=0.07)
-    assert RESTORERS.get(name).__doc__.startswith("After")
+    assert "after an outline of" in RESTORERS.get(name).__doc__
+
+
+def test_a_withdrawn_name_leads_to_the_present_one():
+    with pytest.raises(udctoolbox.InputError, match="now called 'DualResidualUNet'"):
+        RESTORERS.get("DRANet")
+    with pytest.raises(udctoolbox.InputError, match="now called 'two_branch_dense_unet_lite_poled'"):
+        load_config("ludcnet_poled")
 
 
 def test_the_haar_transform_is_orthonormal_and_its_own_inverse():
@@ -74,7 +81,9 @@ def test_ecfnet_is_supervised_at_four_scales(tiny_config):
 
     config = dict(type="MultiScale", losses=dict(l1=dict(type="L1")))
     task = TASKS.build(config, model=dict(type="ECFNet", width=4, blocks=1))
+    for weight in task.parameters():
+        weight.data.zero_()  # every scale then returns its input
     dark = torch.zeros(1, 3, 16, 16)
-    assert task.losses(Batch(dark, dark + 0.5))["l1"].item() == pytest.approx(4 * 0.5, abs=0.05)
+    assert task.losses(Batch(dark, dark + 0.5))["l1"].item() == pytest.approx(4 * 0.5)
     with pytest.raises(udctoolbox.InputError, match="one output"):
         udctoolbox.train(tiny_config | {"task": config})

@@ -106,10 +106,15 @@ def stored_info(model: Model) -> dict[str, Any]:
     return asdict(info) | {"training_data": [*info.training_data, *inner]}
 
 
+def running_state(module: nn.Module) -> list[torch.Tensor]:
+    """What a forward pass may change: buffers, and parameters that take no gradient, such as UCMNet's keys."""
+    return [*module.buffers(), *(weight for weight in module.parameters() if not weight.requires_grad)]
+
+
 @contextmanager
 def keeping_buffers(*modules: nn.Module) -> Iterator[None]:
     """Put the buffers' values back afterwards, so that a trial pass leaves no trace in BatchNorm's statistics."""
-    saved = [(buffer, buffer.clone()) for module in modules for buffer in module.buffers()]
+    saved = [(buffer, buffer.clone()) for module in modules for buffer in running_state(module)]
     try:
         yield
     finally:

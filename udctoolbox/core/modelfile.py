@@ -57,7 +57,7 @@ def read(path: PathLike) -> Model:
         if header["format"] > FORMAT:
             raise InputError(f"it has format {header['format']}, and this release reads up to {FORMAT}. Upgrade.")
         with seeded("initial weights"), Budget(tensors):
-            model: Model = _REGISTRIES[header["kind"]].build(migrate_config(header["config"]))
+            model: Model = _REGISTRIES[header["kind"]].build(migrate_config(header["config"], header["format"]))
         model.info = ModelInfo(**header["info"])
     except InputError as error:
         raise InputError(f"Cannot load {path}: {error}") from error

@@ -13,6 +13,14 @@ class ChannelNorm(nn.LayerNorm):
         return super().forward(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
 
 
+class InstanceNorm(nn.Module):
+    """Instance normalisation without scale or shift, in float32. torch's own would undo a channels-last layout."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        centred = features - features.mean((2, 3), keepdim=True, dtype=torch.float32)
+        return (centred * (centred.square().mean((2, 3), keepdim=True) + 1e-5).rsqrt()).to(features.dtype)
+
+
 class WindowAttention(nn.Module):
     """Swin's self-attention within windows (Liu et al. 2021), without its output projection."""
 

@@ -5,15 +5,31 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udctoolbox.errors import InputError
 from udctoolbox.layers.basic import Residual, start_near_zero
 
 
+class DilatedConv(nn.Conv2d):
+    """A convolution whose input gets channels of zeros, up to a multiple of 16, in a CPU's bfloat16 training.
+
+    With other counts, oneDNN's gradient of a dilated kernel is wrong or crashes (torch 2.14, AVX-512).
+    """
+
+    def _conv_forward(self, features: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        reduced = features.is_cpu and (torch.is_autocast_enabled("cpu") or features.dtype == torch.bfloat16)
+        missing = -self.in_channels % 16 if self.groups == 1 and self.dilation != (1, 1) else 0
+        if missing and reduced and torch.is_grad_enabled():
+            features, weight = (F.pad(tensor, (0, 0, 0, 0, 0, missing)) for tensor in (features, weight))
+        return super()._conv_forward(features, weight, bias)
+
+
 def conv(inputs: int, outputs: int, size: int = 3, *, dilation: int = 1, **options: Any) -> nn.Conv2d:
     """A convolution that keeps the size, apart from any ``stride`` among ``nn.Conv2d``'s options."""
-    return nn.Conv2d(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, **options)
+    kind = nn.Conv2d if dilation == 1 else DilatedConv
+    return kind(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, **options)
 
 
 def quiet_conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
@@ -22,8 +38,25 @@ def quiet_conv(inputs: int, outputs: int, size: int = 3) -> nn.Conv2d:
     return layer
 
 
-def leaky() -> nn.Module:
-    return nn.LeakyReLU(0.2, inplace=True)
+class WeightNormConv(DilatedConv):
+    """A convolution without bias, each of whose filters is a direction times a length (Salimans and Kingma 2016).
+
+    It is not torch's parametrisation, under which a model cannot be pickled.
+    """
+
+    def __init__(self, inputs: int, outputs: int, size: int = 3, *, dilation: int = 1) -> None:
+        super().__init__(inputs, outputs, size, padding=dilation * (size // 2), dilation=dilation, bias=False)
+        self.length = nn.Parameter(self._norms().detach())
+
+    def _norms(self) -> Tensor:
+        return self.weight.square().sum((1, 2, 3)).sqrt()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self._conv_forward(features, self.weight * (self.length / self._norms())[:, None, None, None], None)
+
+
+def leaky(slope: float = 0.2) -> nn.Module:
+    return nn.LeakyReLU(slope, inplace=True)
 
 
 def repeat(block: Callable[[int], nn.Module], width: int, count: int) -> nn.Sequential:

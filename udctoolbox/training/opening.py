@@ -15,6 +15,7 @@ from udctoolbox.core import modelfile
 from udctoolbox.core.caches import weights_hash
 from udctoolbox.core.component import Model, Space
 from udctoolbox.core.console import note
+from udctoolbox.core.migrations import RENAMED
 from udctoolbox.data.pairs import declared_space
 from udctoolbox.errors import InputError
 from udctoolbox.training.batches import check_shares
@@ -109,8 +110,13 @@ def resume(request: Request, held: ExitStack, device: torch.device) -> Setup:
         raise InputError(f"The run in {folder.path} is not a demo. Drop --demo.")
     stored = dict(leaves(record.config))
     wanted = dict(leaves(replace(request, overrides=record.overrides | request.overrides, demo=record.demo).resolve()))
-    # A run that began when the config `guided` trained another restorer keeps all that it inherited then.
+    # A run that began when its bundled config trained another restorer keeps all that it inherited then.
     former = (stored.get("model.type"), wanted.get("model.type")) == ("Guided", "WholeFrameGuided")
+    if record.format == 1 and (name := stored.get("model.type")) in RENAMED:
+        former = wanted.get("model.type") == name
+        if wanted.get("model.type") == RENAMED[name]:
+            wanted["model.type"] = name
+        note(f"This run began when {name} was the name of the network that is now {RENAMED[name]}. It trains that one.")
     for key in sorted(stored.keys() | wanted.keys()):
         before, now = stored.get(key), wanted.get(key)
         if key in _FREE_ON_RESUME or re.search(r"(^|\.)demo(_data)?\.", key) or (former and not request.is_chosen(key)):
@@ -136,7 +142,7 @@ def resume(request: Request, held: ExitStack, device: torch.device) -> Setup:
     folder.check_outputs()
     overrides = record.overrides | _storable(request.overrides)
     overrides.pop("stop_after", None)
-    setup = open_run(folder, Record(override(record.config, changes), overrides, record.demo), device)
+    setup = open_run(folder, replace(record, config=override(record.config, changes), overrides=overrides), device)
     folder.write_record(setup.record)
     return setup
 

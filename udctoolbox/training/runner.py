@@ -17,7 +17,7 @@ from mmengine.optim import OptimWrapper, OptimWrapperDict
 from mmengine.runner import Runner
 from torch import Tensor, nn
 
-from udctoolbox.core.component import Model
+from udctoolbox.core.component import Model, running_state
 from udctoolbox.core.devices import computes_in_bf16, device_name
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import DivergedError
@@ -193,7 +193,7 @@ class Trainer(Runner):
         """Give every rank the BatchNorm statistics of rank 0. Parameters are the same already."""
         if self.world_size > 1:
             for network in (*self.task.networks().values(), self.result_model):
-                for buffer in network.buffers():
+                for buffer in running_state(network):
                     shared = buffer.contiguous()
                     torch.distributed.broadcast(shared, 0)
                     buffer.copy_(shared)

@@ -12,6 +12,7 @@ from udctoolbox.config import import_custom
 from udctoolbox.core import modelfile
 from udctoolbox.core.component import Model, training_data
 from udctoolbox.core.devices import move
+from udctoolbox.core.migrations import rename_networks
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import DEFAULT_SIZE, Simulation
@@ -66,7 +67,7 @@ def open_run(folder: WorkDir, record: Record, device: torch.device) -> Setup:
     """Set up a run from the record and the models in its work dir."""
     import_custom(record.config.get("custom_imports", []))
     models = {key: modelfile.read(folder.copy_of(key)) for key in load_entries(record.config)}
-    return set_up(folder, record, parse(record.config), models, device)
+    return set_up(folder, record, parse(rename_networks(record.config, record.format)), models, device)
 
 
 def set_up(

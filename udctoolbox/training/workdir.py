@@ -30,7 +30,8 @@ class Record:
     config: Config
     overrides: dict[str, Any]
     demo: bool
-    format: int = 1
+    format: int = 2
+    """A run keeps the one that it began in, which says what the names in its config mean."""
 
 
 class WorkDir:

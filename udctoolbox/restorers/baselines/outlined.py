@@ -1,4 +1,4 @@
-"""Networks after baselines of which only an outline and a size are known to us. None claims to match its original."""
+"""Networks of our own design that follow the outline of a published one. Their names describe their layers."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -52,33 +52,14 @@ class DualResidual(nn.Module):
 
 
 @RESTORERS.register_module()
-class DRANet(Correction):
-    """After Nie et al. 2020: a U-Net of dual residual blocks with channel attention."""
+class DualResidualUNet(Correction):
+    """A U-Net of dual residual blocks with channel attention, after an outline of DRANet (Nie et al. 2020)."""
 
     example = dict(width=8, depths=(1, 2, 1))
 
     def __init__(self, *, channels: int = 3, width: int = 64, depths: Sequence[int] = (1, 1, 2, 7, 2, 1, 1)) -> None:
         body = Hourglass(width, depths, DualResidual)
         super().__init__(channels, body.multiple, conv(channels, width), body, quiet_conv(width, channels))
-
-
-def _dense_attention(width: int) -> DenseBlock:
-    def tail(seen: int) -> nn.Module:
-        return nn.Sequential(conv(seen, width, 1), channel_attention(width))
-
-    return DenseBlock(width, width // 2, 3, lambda _: leaky(), tail)
-
-
-@RESTORERS.register_module()
-class SGDAN(Correction):
-    """After the 2020 challenge's SGDAN in name and size only: dense attention blocks, mostly at coarse scales."""
-
-    example = dict(width=16, depths=(1, 1, 1))
-
-    def __init__(self, *, channels: int = 3, width: int = 48, depths: Sequence[int] = (2, 2, 2, 5, 1, 1, 1)) -> None:
-        body = Hourglass(width, depths, partial(repeat, _dense_attention))
-        layers = conv(16 * channels, width), body, quiet_conv(width, 16 * channels)
-        super().__init__(channels, 4 * body.multiple, nn.PixelUnshuffle(4), *layers, nn.PixelShuffle(4))
 
 
 class _TwoBranches(nn.Module):
@@ -104,8 +85,8 @@ class _TwoBranches(nn.Module):
 
 
 @RESTORERS.register_module()
-class DRMUDCNet(Restorer):
-    """After DRM-UDCNet (Conde et al. 2022): dense residual modules, with an attention branch beside them."""
+class TwoBranchDenseUNet(Restorer):
+    """Dense residual modules beside an attention branch, after an outline of DRM-UDCNet (Conde et al. 2022)."""
 
     example = dict(width=8, depths=(1, 1, 1))
 
@@ -121,8 +102,8 @@ class DRMUDCNet(Restorer):
 
 
 @RESTORERS.register_module()
-class LUDCNet(Correction):
-    """After LUDCNet (Conde et al. 2022): DRM-UDCNet at half size, with fewer modules and no BatchNorm."""
+class TwoBranchDenseUNetLite(Correction):
+    """TwoBranchDenseUNet at half size and without BatchNorm, after an outline of LUDCNet (Conde et al. 2022)."""
 
     example = dict(width=8, depths=(1, 1, 1))
 

@@ -1,14 +1,16 @@
-"""PDCRN: the pyramidal dilated convolutional network that won the 2020 challenge's P-OLED track."""
+"""PDCRN: Hrishikesh, Puthussery, Kuriakose and Jiji, "Transform Domain Pyramidal Dilated Convolution Networks for
+Restoration of Under Display Camera Images", ECCV Workshops 2020."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from udctoolbox.layers.convolutional import conv, leaky, quiet_conv
+from udctoolbox.errors import InputError
+from udctoolbox.layers.convolutional import conv
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.base import Restorer
 
-_DILATIONS = (3, 2, 1, 1, 1, 1)
+DILATIONS = (3, 2, 1, 1, 1, 1)
 
 
 def haar(blocks: Tensor) -> Tensor:
@@ -18,47 +20,52 @@ def haar(blocks: Tensor) -> Tensor:
 
 
 class Pyramid(nn.Module):
-    """Convolutions of falling dilation, merged with their input and added to it at a tenth of their size."""
+    """Densely connected convolutions of falling dilation, whose result is added to the input at a tenth of its size."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.dilated = nn.Sequential(conv(width, 2 * width), leaky())
-        for index, dilation in enumerate(_DILATIONS):
-            self.dilated.extend([conv(width if index else 2 * width, width, dilation=dilation), leaky()])
-        self.merge = nn.Sequential(conv(2 * width, width, 1), leaky(), conv(width, width))
+        self.start = conv(width, 2 * width)
+        self.dilated = nn.ModuleList(conv(n * width, width, dilation=d) for n, d in enumerate(DILATIONS, 2))
+        self.merge = nn.Sequential(conv(8 * width, width, 1), nn.ReLU(inplace=True), conv(width, width))
 
     def forward(self, features: Tensor) -> Tensor:
-        return features + 0.1 * self.merge(torch.cat([features, self.dilated(features)], 1))
+        stack = self.start(features).relu_()
+        for layer in self.dilated:
+            stack = torch.cat([stack, layer(stack).relu_()], 1)
+        return features.add(self.merge(stack), alpha=0.1)
+
+
+def _down(width: int) -> list[nn.Module]:
+    """TensorFlow pads a 5x5 convolution of stride 2 by one sample before and two after."""
+    return [nn.ZeroPad2d((1, 2, 1, 2)), nn.Conv2d(width, 2 * width, 5, stride=2), Pyramid(2 * width)]
+
+
+def _up(width: int) -> list[nn.Module]:
+    return [Pyramid(width), nn.ConvTranspose2d(width, width // 2, 4, stride=2, padding=1)]
 
 
 @RESTORERS.register_module()
 class PDCRN(Restorer):
-    """An encoder and decoder of dilated pyramids, between a Haar transform and its inverse (2020 challenge)."""
+    """An encoder and decoder of dilated pyramids in the Haar domain (Hrishikesh et al. 2020, P-OLED's winner)."""
 
     multiple = 16
     example = dict(width=16)
 
-    def __init__(self, *, channels: int = 3, width: int = 32) -> None:
+    def __init__(self, *, channels: int = 3, width: int = 16) -> None:
         super().__init__()
+        if width % 4:
+            raise InputError(f"PDCRN's width must be a multiple of 4, not {width}.")
         self.channels = channels
-        self.stem = nn.Sequential(
-            nn.PixelUnshuffle(2), conv(16 * channels, width, 5), leaky(), conv(width, width), Pyramid(width)
+        stem = nn.Sequential(nn.PixelUnshuffle(2), conv(16 * channels, width, 5), conv(width, width))
+        self.encoder = nn.Sequential(stem, Pyramid(width), *_down(width), *_down(2 * width))
+        self.decoder = nn.Sequential(
+            *_up(4 * width), *_up(2 * width), Pyramid(width), nn.PixelShuffle(2), conv(width // 4, 4 * channels)
         )
-        self.down = nn.ModuleList(
-            nn.Sequential(conv(w, 2 * w, 5, stride=2), leaky(), Pyramid(2 * w)) for w in (width, 2 * width)
-        )
-        self.bottom = Pyramid(4 * width)
-        self.up = nn.ModuleList(
-            nn.Sequential(nn.ConvTranspose2d(2 * w, w, 4, stride=2, padding=1), leaky()) for w in (2 * width, width)
-        )
-        self.decoder = nn.ModuleList(Pyramid(w) for w in (2 * width, width))
-        self.head = nn.Sequential(nn.PixelShuffle(2), quiet_conv(width // 4, 4 * channels))
+        for layer in self.modules():  # Keras's defaults
+            if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d) and layer.bias is not None:
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.bias)
 
     def forward(self, prepared: Tensor) -> Tensor:
-        skips = [self.stem(haar(F.pixel_unshuffle(prepared, 2)))]
-        for down in self.down:
-            skips.append(down(skips[-1]))
-        features = self.bottom(skips.pop())
-        for up, pyramid in zip(self.up, self.decoder, strict=True):
-            features = pyramid(up(features) + skips.pop())
-        return prepared + F.pixel_shuffle(haar(self.head(features)), 2)
+        bands = haar(F.pixel_unshuffle(prepared, 2)) / 2  # so that the low band is the block's mean
+        return F.pixel_shuffle(2 * haar(self.decoder(self.encoder(bands)).float()), 2)

@@ -1,0 +1,3 @@
+"""BNUDC on the real P-OLED pairs."""
+
+_base_ = ["bnudc_toled.py", "../_base_/poled.py"]

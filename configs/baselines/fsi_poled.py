@@ -1,0 +1,3 @@
+"""FSI on the real P-OLED pairs."""
+
+_base_ = ["fsi_toled.py", "../_base_/poled.py"]

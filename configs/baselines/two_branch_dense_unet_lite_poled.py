@@ -1,0 +1,3 @@
+"""TwoBranchDenseUNetLite on the real P-OLED pairs."""
+
+_base_ = ["two_branch_dense_unet_lite_toled.py", "../_base_/poled.py"]
