@@ -95,6 +95,9 @@ def main() -> None:
     parser.add_argument("--space", choices=["srgb", "linear"], default="srgb")
     parser.add_argument("--device")
     options = parser.parse_args()
+    if options.teacher:
+        result = udctoolbox.evaluate(options.teacher, options.pairs, split="val", device=options.device)
+        write_result(result, options.output / "teacher.json")
     for seed in options.seeds:
         run_seed(options, seed)
     results = sorted(options.output.glob("*.json"))
