@@ -29,13 +29,21 @@ class Plain(nn.Module):
         return image.add_(0.1 * F.pixel_shuffle(features, 2))
 
 
-@pytest.mark.parametrize("given", [lambda net: net, udctoolbox.wrap, torch.compile])
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize(
+    "given", [lambda net: net, udctoolbox.wrap, torch.compile, torch.jit.script, lambda net: net.compile() or net]
+)
 def test_a_module_gives_its_own_result_and_is_left_as_it_was(given):
     net, image = Plain(), torch.rand(3, 20, 30)
     before = image.clone()
     restored = udctoolbox.restore(given(net), image, device="cpu")
     assert net.training and not net.body[1].running_mean.any() and torch.equal(image, before)
-    torch.testing.assert_close(restored, net.eval()(image[None])[0].clamp(0, 1))
+    torch.testing.assert_close(restored, net.eval().forward(image[None])[0].clamp(0, 1))
+
+
+def test_a_module_gets_the_type_of_its_weights():
+    net, image = Plain(), torch.rand(3, 8, 8)
+    torch.testing.assert_close(udctoolbox.restore(net, image), udctoolbox.restore(net.double(), image))
 
 
 def test_a_size_that_the_network_refuses_is_padded():

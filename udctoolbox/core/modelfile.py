@@ -27,6 +27,8 @@ def save(model: Model, path: PathLike, *, half: bool = False, by: str | None = N
     ``half`` stores trainable parameters as float16, which halves a network's file; buffers keep their precision.
     A file at ``path`` is replaced, unless ``by`` names a command that did not write it.
     """
+    if not isinstance(model, Model):
+        raise InputError(f"To save {type(model).__name__}, make it a registered subclass of Restorer or Generator.")
     header = {"format": FORMAT, "kind": model.registry.name, "config": model.config(), "info": stored_info(model)}
     trained = ((name, weight) for name, weight in model.named_parameters() if half and weight.requires_grad)
     halved = {name for name, weight in trained if weight.half().isfinite().all()}  # float16 ends at 65,504

@@ -11,12 +11,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any, TypeVar
 
 from udctoolbox.errors import InputError
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=24)  # the others wait for the process with the longest video
+_MEETING = timedelta(hours=2)  # the first process may decode a large dataset before it joins
 _REPORTED = (InputError, OSError, FloatingPointError)
 
 
@@ -38,7 +40,8 @@ def process_group(backend: str, timeout: timedelta, **arguments: Any) -> Iterato
     import torch.distributed
 
     if not arguments:
-        store, rank, size = next(torch.distributed.rendezvous("env://", timeout=timeout))
+        store, rank, size = _torchruns_store(os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT"))
+        store.set_timeout(timeout)
         store = torch.distributed.PrefixStore(_fresh_prefix(store, rank, size, timeout), store)
         arguments = dict(store=store, rank=rank, world_size=size)
     torch.distributed.init_process_group(backend, timeout=timeout, **arguments)
@@ -46,6 +49,14 @@ def process_group(backend: str, timeout: timedelta, **arguments: Any) -> Iterato
         yield
     finally:
         torch.distributed.destroy_process_group()
+
+
+@cache
+def _torchruns_store(host: str | None, port: str | None) -> tuple[Any, int, int]:
+    """The store, rank and world size. Rank 0 may host the store, which must not close between two groups."""
+    import torch.distributed
+
+    return next(torch.distributed.rendezvous("env://", timeout=_MEETING))
 
 
 def _fresh_prefix(store: Any, rank: int, size: int, timeout: timedelta) -> str:

@@ -1,6 +1,7 @@
 """A plain ``nn.Module`` or a function as a restorer."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import torch
@@ -33,8 +34,9 @@ class Wrapped(Restorer):
     def on(self, device: Device) -> "Wrapped":
         """A twin in eval mode on the device. Its weights keep their layout, since a network may call ``view``."""
         target = pick_device(device)
-        if any(isinstance(part, torch.jit.ScriptModule) for part in self.modules()):
-            raise InputError(f"{self.name} is TorchScript. Call its eval(), then pass `lambda image: model(image)`.")
+        if any(_is_compiled(part) for part in self.modules()):  # a twin would still run the caller's own module
+            with torch.no_grad():
+                return deepcopy(self).to(target).eval()
         return twin(self, lambda tensor: tensor.to(target))
 
     def forward(self, prepared: Tensor) -> Tensor:
@@ -47,14 +49,17 @@ class Wrapped(Restorer):
         return self._call(padded)[..., : prepared.shape[2], : prepared.shape[3]]
 
     def _call(self, image: Tensor) -> Tensor:
-        output = self.network(image.clone(memory_format=torch.contiguous_format))  # it may work in place
+        dtype = next((weight.dtype for weight in self.parameters() if weight.is_floating_point()), image.dtype)
+        given = image.to(dtype, copy=True, memory_format=torch.contiguous_format)  # it may work in place
+        output = self.network(given)
         if not (isinstance(output, Tensor) and output.is_floating_point() and output.shape == image.shape):
             found = f"{output.dtype} {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
             raise InputError(
                 f"{self.name} must turn a float tensor (N, C, H, W) into one of the same shape, but for "
                 f"{tuple(image.shape)} it returned a {found}. Pass a function that picks or converts its result."
             )
-        return output.to(image.device, copy=True)  # it may reuse its buffer, and results are clipped in place
+        # The network may reuse its output's buffer, and results are clipped in place.
+        return output.to(image.device, image.dtype, copy=True)
 
     def for_inference(self, dtype: torch.dtype, *, compiled: bool = False) -> Network:
         def run(prepared: Tensor) -> Tensor:
@@ -73,6 +78,11 @@ class Wrapped(Restorer):
 
     def config(self) -> dict[str, Any]:
         raise InputError(f"To save, train or export {self.name}, make it a registered subclass of Restorer.")
+
+
+def _is_compiled(module: nn.Module) -> bool:
+    wraps_another = "_orig_mod" in dict(module.named_children())
+    return isinstance(module, torch.jit.ScriptModule) or wraps_another or module._compiled_call_impl is not None
 
 
 class _Watch(TorchFunctionMode):
@@ -100,5 +110,5 @@ def wrap(
         raise InputError(f"A restorer must be a module's instance or a function, not {network!r}.")
     if min(channels, 1 if multiple is None else multiple) < 1:
         raise InputError("channels and multiple must be at least 1.")
-    # What torch.compile returns is tied to the caller's own module, whose mode and device must stay as they are.
+    # The module inside what torch.compile returns has a name, and need not be compiled again for whole frames.
     return Wrapped(getattr(network, "_orig_mod", network), channels, multiple, input_space)

@@ -24,6 +24,8 @@ def load(source: ModelLike) -> Model:
     """The restorer or generator that a zoo name, a model file, a work dir or a generator config stands for."""
     if isinstance(source, Model):
         return source
+    if callable(source):
+        raise InputError(f"To be used here, {type(source).__name__} must be a registered Restorer or Generator.")
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"A model is named by a zoo name or a path, not by {source!r}.")
     path = Path(source)
