@@ -73,13 +73,17 @@ def test_outputs_of_several_datasets_need_the_placeholder(udctool, displays, mod
     shutil.copytree(displays / "Toled/HQ", "out/t"), shutil.copytree(displays / "Poled/HQ", "out/p")
     done = udctool("leaderboard", "ours=out/{data}", *data)
     assert done.code == 0 and "All datasets" in done.out and "t PSNR" in done.out
-    for entries in (["ours=out/t"], [f"ours={model_file}"] * 2):
+    Path("out/t").rename("out/Toled"), Path("out/p").rename("out/Poled")  # as UDC 2020 spells them
+    both = ("--data", displays, "--display", "toled", "--display", "poled", "--no-lpips")
+    assert "P-OLED PSNR" in udctool("leaderboard", "ours=out/{data}", *both).out
+    for entries in (["ours=out/Toled"], [f"ours={model_file}"] * 2):
         assert "{data}" in udctool("leaderboard", *entries, *data).err
 
 
 def test_the_crop_is_where_the_entries_differ(make_pairs):
     def smudge(image):
         image[..., 90:110, 150:170] = 1
+        image[..., :12, :] = 1  # as padding might
         return image
 
     data = make_pairs("data", 1, size=(128, 192))

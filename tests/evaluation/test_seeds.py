@@ -1,11 +1,11 @@
 import csv
 import json
-import pickle
 import statistics
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import ttest_ind, ttest_rel
 
 import udctoolbox
@@ -96,7 +96,8 @@ def test_train_seeds_resumes_and_is_one_entry(udctool, tiny_config, make_pairs):
 def test_results_and_boards_are_tables_in_jupyter(pairs):
     result = udctoolbox.evaluate(pairs / "LQ", pairs)
     assert f"<td>{result['mean']['psnr']:.3f}</td>" in result._repr_html_()
-    assert type(pickle.loads(pickle.dumps(result))) is dict
+    torch.save({"scores": result}, "checkpoint.pth")
+    assert torch.load("checkpoint.pth", weights_only=True) == {"scores": result}
     standings = udctoolbox.leaderboard({"<i>a</i>": saved("a.json", 1)})
     for shown in (standings, standings.boards[0]):
         assert "<td>&lt;i&gt;a&lt;/i&gt;</td>" in shown._repr_html_()

@@ -62,7 +62,7 @@ def test_functions_and_modules_are_scored_measured_and_ranked(pairs):
     for model in (net, lambda image: net(image)):
         cost = udctoolbox.measure(model, (32, 32), "cpu")
         assert (cost.parameters, cost.macs) == (12 * 12 * 9 + 12 + 24, 12 * 12 * 9 * 128 * 128)
-    rows = udctoolbox.leaderboard([net, brighten], pairs, lpips=False).boards[0].rows
+    rows = udctoolbox.leaderboard([nn.DataParallel(net), brighten], pairs, lpips=False).boards[0].rows
     assert rows[0].name == "brighten" and "Plain" in [row.name for row in rows]
 
 

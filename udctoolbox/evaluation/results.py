@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import OrderedDict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -169,13 +170,13 @@ def result_html(result: Result, *notes: str) -> str:
 
 
 class ShownResult(dict[str, Any]):
-    """A result that Jupyter shows as a table. It is pickled and copied as a plain ``dict``."""
+    """A result that Jupyter shows as a table. It is pickled as an ``OrderedDict``, which ``torch.load`` accepts."""
 
     def _repr_html_(self) -> str:
         return result_html(cast(Result, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dict, (dict(self),)
+        return OrderedDict, (), None, None, iter(self.items())
 
 
 def mask_note(images: Sequence[Mapping[str, Any]]) -> str | None:

@@ -59,7 +59,8 @@ def comparison_figure(strips: Sequence[Strip], kind: str) -> bytes:
         axes.imshow(to_pixels(image), **options)
         axes.set_axis_off()
         at = (left + across / 2) / width, (bottom - _GAP) / height
-        figure.text(*at, "\n".join(text), ha="center", va="top", size=_POINTS, parse_math=False, usetex=False)
+        lines = "\n".join([*text, ""])  # matplotlib sets a single line at another height than the first of several
+        figure.text(*at, lines, ha="center", va="top", size=_POINTS, parse_math=False, usetex=False)
         return axes
 
     line = 0

@@ -110,5 +110,14 @@ def wrap(
         raise InputError(f"A restorer must be a module's instance or a function, not {network!r}.")
     if min(channels, 1 if multiple is None else multiple) < 1:
         raise InputError("channels and multiple must be at least 1.")
-    # The module inside what torch.compile returns has a name, and need not be compiled again for whole frames.
-    return Wrapped(getattr(network, "_orig_mod", network), channels, multiple, input_space)
+    return Wrapped(_bare(network), channels, multiple, input_space)
+
+
+def _bare(network: Network) -> Network:
+    """A module without what a training script wraps it in.
+
+    Compiled, it would compile again for each size of frame, and distributed, it would wait for the other processes.
+    """
+    if isinstance(network, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return _bare(network.module)
+    return _bare(network._orig_mod) if hasattr(network, "_orig_mod") else network

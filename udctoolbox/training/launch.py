@@ -22,7 +22,7 @@ from udctoolbox.core.files import PathLike
 from udctoolbox.core.host import keeping_environment
 from udctoolbox.core.ranks import process_group
 from udctoolbox.errors import DivergedError, InputError
-from udctoolbox.evaluation.results import Result, result_html
+from udctoolbox.evaluation.results import Result, ShownResult, result_html
 from udctoolbox.training import opening
 from udctoolbox.training.loaded import OPTIONS
 from udctoolbox.training.request import Request
@@ -112,7 +112,7 @@ def train(
         else:
             trainer = run_session(set_up())
             folder, ending = trainer.folder, trainer.ending
-        result = json.loads(folder.result.read_text("utf-8")) if ending == "finished" else None
+        result: Any = ShownResult(json.loads(folder.result.read_text("utf-8"))) if ending == "finished" else None
     return Run(folder.path, folder.model, folder.report, result, ending == "interrupted")
 
 

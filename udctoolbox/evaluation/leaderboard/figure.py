@@ -21,6 +21,7 @@ from udctoolbox.reports.page import viewable
 
 _IMAGES = 3  # of one dataset; of several, two each
 _SIDE_SHARE, _LEAST_SIDE = 6, 64  # a crop is a sixth of the shorter side, but at least 64 px
+_MARGIN_SHARE = 4  # and a quarter of its own side away from the frame's edges
 
 
 class Crop(NamedTuple):
@@ -101,7 +102,10 @@ def _strip(board: Board, previews: Previews, entries: Sequence[Entry], crop: Cro
 
 
 def _most_different(images: Sequence[Tensor], pair: Pair) -> tuple[int, int, int]:
-    """The square in which the images' variance, summed over the pixels that count, is greatest."""
+    """The square in which the images' variance, summed over the pixels that count, is greatest.
+
+    It keeps off the frame's edges where there is room, since networks differ there merely by how they pad.
+    """
     mean = sum(images[1:], images[0]) / len(images)
     variance = sum(((image - mean).square().sum(0) for image in images), torch.tensor(0.0)).double().numpy()
     if (valid := pair.valid()) is not None:
@@ -109,5 +113,7 @@ def _most_different(images: Sequence[Tensor], pair: Pair) -> tuple[int, int, int
     side = min(*variance.shape, max(_LEAST_SIDE, min(variance.shape) // _SIDE_SHARE))
     total = np.pad(variance.cumsum(0).cumsum(1), ((1, 0), (1, 0)))  # a summed-area table
     sums = total[side:, side:] - total[:-side, side:] - total[side:, :-side] + total[:-side, :-side]
-    top, left = np.unravel_index(sums.argmax(), sums.shape)
-    return int(left), int(top), side
+    down, across = (min(side // _MARGIN_SHARE, (places - 1) // 2) for places in sums.shape)
+    inner = sums[down : len(sums) - down, across : sums.shape[1] - across]
+    top, left = np.unravel_index(inner.argmax(), inner.shape)
+    return int(left) + across, int(top) + down, side

@@ -12,7 +12,8 @@ from udctoolbox.evaluation.results import in_decibels, label
 # LaTeX makes \@nodocument a \relax at \begin{document}, which tells whether the file is being \input.
 _OPENING = r"""% Compile this file as it is, or \input it into a document that loads booktabs.
 \expandafter\ifx\csname @nodocument\endcsname\relax\def\udctoolend{}\else\def\udctoolend{\end{document}}
-\documentclass{article}\usepackage{booktabs}\usepackage[paperwidth=WIDTHcm,margin=1cm]{geometry}\begin{document}\fi"""
+\documentclass{article}\usepackage{booktabs}\usepackage[paperwidth=WIDTHcm,margin=1cm]{geometry}\pagestyle{empty}
+\csname @fptop\endcsname=0pt\begin{document}\fi"""
 _SPECIAL = {char: f"\\{char}" for char in "&%$#_{}"} | {char: f"{{{char}}}" for char in "[]*`'"}
 _SPECIAL |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"}
 _SPECIAL |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
@@ -70,7 +71,7 @@ def _measured(boards: Sequence[Board]) -> str:
     lines = []
     for name, rows in entries.items():
         scores = (_score(b, row, metric) for b, row in zip(boards, rows, strict=True) for metric in b.metrics)
-        lines.append([escape(name), *(costs_of(rows, key) for key in costs), *scores])
+        lines.append([escape(name), *(re.sub("^-$", "--", costs_of(rows, key)) for key in costs), *scores])
     head = [_line(groups) + " " + " ".join(rules), _line(header)]
     return _table(_caption(boards), "l" + "c" * (len(header) - 1), head, lines)
 

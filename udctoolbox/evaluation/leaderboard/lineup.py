@@ -82,7 +82,11 @@ def line_up(entries: Entries, datasets: Sequence[Dataset]) -> list[Contender]:
 
 def fill_in(model: Any, dataset: Dataset) -> Any:
     """A path with the dataset's name in place of ``{data}``. Anything else is returned as it is."""
-    return str(model).replace(PLACEHOLDER, dataset.name) if _is_template(model) else model
+    if not _is_template(model):
+        return model
+    spellings = dataset.name, dataset.name.capitalize(), dataset.name.upper()  # UDC 2020's folders are Toled and Poled
+    paths = [str(model).replace(PLACEHOLDER, spelling) for spelling in spellings]
+    return next((path for path in paths if Path(path).exists()), paths[0])
 
 
 def seed_runs(folder: Path) -> list[Path]:
