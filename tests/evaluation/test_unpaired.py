@@ -1,4 +1,5 @@
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +52,12 @@ def test_the_true_scene_explains_its_capture(udctool, shots):
     done = udctool("leaderboard", shots / "scenes", "saved=true.json", *options, *files)
     assert done.code == 0 and "2 captures" in done.out and "Ranked by mean NIQE" in done.out
     assert "clean (reference)" not in Path("b.html").read_text()
+
+
+def test_consistency_needs_no_extra(shots, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deepinv", None)
+    (board,) = udctoolbox.leaderboard(shots / "scenes", shots / "captures", camera=shots / "camera.safetensors").boards
+    assert board.metrics == ["consistency"] and board.rows[0].mean["consistency"] > 50
 
 
 def test_consistency_is_also_a_score_of_pairs_and_follows_a_turn(shots):

@@ -53,9 +53,13 @@ def test_files_go_with_their_epoch_and_the_dataset():
     for epoch in range(2):
         crops.set_epoch(epoch)
         assert len(list(crops)) == 24 and len(list(Path(".cache/crops").rglob("*.npy"))) == 3
+    (home,) = Path(".cache/crops").iterdir()
+    (home / "of-a-killed-job/epoch-0").mkdir(parents=True)
+    udctoolbox.Crops(generator="sgm_toled", **SMALL)
+    assert len(list(home.rglob("*.npy"))) == 3
     del crops
     gc.collect()
-    assert not any(Path(".cache/crops").iterdir())
+    assert not any(home.iterdir())
 
 
 def test_aligned_pairs_come_with_their_masks(make_pairs):

@@ -86,7 +86,7 @@ def _is_built_in(name: str) -> bool:
 class Scorer:
     """A protocol's metrics, with any further registered ones. Each is built when it is first needed.
 
-    Unless images are ``paired`` with clean ones, NIQE takes the place of the protocol's metrics.
+    Unless images are ``paired`` with clean ones, the protocol's own metrics are left out.
     """
 
     def __init__(self, protocol: str = "standard", extra: Sequence[str] = (), paired: bool = True) -> None:
@@ -97,7 +97,7 @@ class Scorer:
         self.configs = dict(self.protocol.metrics) if paired else {}
         if not paired:
             self.name += ", no reference"
-        for spelling in [*["NIQEOpen"] * (not paired), *([extra] if isinstance(extra, str) else extra)]:
+        for spelling in extra:
             name = asked_metric(spelling) or spelling  # the registry refuses an unknown one, with a suggestion
             if not paired and METRICS.get(name).needs_reference:
                 raise InputError(f"{name} needs clean images, but the data holds captures alone.")

@@ -1,6 +1,7 @@
 """Scoring entries on a dataset."""
 
 from collections.abc import Callable, Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -88,6 +89,9 @@ class Evaluator:
         captures = None if split or display else find_captures(data)
         self.found = found = captures or require_set(data, [split] if split else SCORING, display)
         self.paired, self.protocol = not captures, protocol or protocol_for(found.encoding())
+        metrics = [metrics] if isinstance(metrics, str) else metrics
+        if captures and (camera is None or find_spec("deepinv")):  # consistency alone needs no extra
+            metrics = ["NIQEOpen", *metrics]
         self.scorer = scorer = Scorer(self.protocol, metrics, self.paired)
         if captures:
             advice = " --camera adds how well each result explains its capture." * (camera is None)

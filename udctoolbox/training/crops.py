@@ -1,20 +1,23 @@
 """Real and simulated crops as a ``torch.utils.data.Dataset``, for a training loop of the user's own."""
 
 import os
+import platform
 import shutil
-import tempfile
+import uuid
 import weakref
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock, Timeout
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from udctoolbox.core.caches import digest
 from udctoolbox.core.devices import placed
 from udctoolbox.core.files import PathLike, cache_dir, make_folder
 from udctoolbox.data.cache import cache_pairs, save_array
@@ -72,8 +75,8 @@ class Crops(Dataset[tuple[Tensor, ...]]):
         self.settings = settings = parse(config | {"data": dict(train=data and str(data), display=display)})
         self.length, self.masks = length, masks
         self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # which persistent workers see change
-        self._folder = Path(tempfile.mkdtemp(dir=make_folder(cache_dir("crops")))).absolute()
-        weakref.finalize(self, _remove, self._folder, os.getpid())
+        self._folder, lock = _claim_folder()
+        weakref.finalize(self, _remove, self._folder, lock, os.getpid())
 
         train, val = find_splits(settings)
         if model and (space := declared_space(train)) not in (None, model.info.input_space):
@@ -145,6 +148,26 @@ def _unchanged(frame: Tensor) -> Tensor:
     return frame
 
 
-def _remove(folder: Path, owner: int) -> None:
+def _claim_folder() -> tuple[Path, BaseFileLock]:
+    """A new folder and its lock, after removing the folders that killed jobs have left.
+
+    Each machine keeps to its own, since a cluster's file system may not share locks.
+    """
+    home = make_folder(cache_dir("crops") / digest(platform.node())[:8]).absolute()
+    for folder in filter(Path.is_dir, home.iterdir()):
+        with suppress(Timeout):
+            _remove(folder, _lock(folder), os.getpid())
+    lock = _lock(folder := home / uuid.uuid4().hex)  # before the folder exists, so that nobody takes it for left over
+    return make_folder(folder), lock
+
+
+def _lock(folder: Path) -> BaseFileLock:
+    (lock := FileLock(folder.with_suffix(".lock"), thread_local=False)).acquire(blocking=False)
+    return lock
+
+
+def _remove(folder: Path, lock: BaseFileLock, owner: int) -> None:
     if os.getpid() == owner:  # a forked worker must leave the files to the others
         shutil.rmtree(folder, ignore_errors=True)
+        lock.release()
+        Path(lock.lock_file).unlink(missing_ok=True)
