@@ -50,10 +50,10 @@ class View:
                 part = denoise_enlarged(self.camera, part - smeared, frames.shape[3] / width) + excess
             return part if size_of(part) == self.camera.frame_size else outpaint(self.camera.optics, part, self.window)
 
-    def apply(self, restore: Callable[[Tensor], Tensor], frames: Tensor) -> Tensor:
-        """Restore frames with a function that takes whole ones."""
+    def apply(self, restore: Callable[[Tensor, Window], Tensor], frames: Tensor) -> Tensor:
+        """Restore frames with a function that takes whole ones and a window, and returns that part of its result."""
         whole, frames = self.complete(frames), self.geometry.to_sensor(frames)
-        restored, size = self._part(restore(whole)), size_of(frames)
+        restored, size = restore(whole, self.window), size_of(frames)
         if size[1] > restored.shape[3]:  # detail that is finer than the calibration's pixels is kept as it is
             return self.geometry.from_sensor(frames + resize(restored - self._part(whole), size))
         return self.geometry.from_sensor(resize(restored, size))
