@@ -9,7 +9,7 @@ import udctoolbox
 from udctoolbox.core.files import check_output
 from udctoolbox.core.ranks import is_first
 from udctoolbox.tools.common import Device, Display, Precision, SelfEnsemble, print_table
-from udctoolbox.tools.restore import Mirror, Turn, Window
+from udctoolbox.tools.restore import Fuse, Mirror, Turn, Window
 
 PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."
 Protocol = Annotated[str | None, typer.Option(help=PROTOCOL_HELP, show_default="standard, or the dataset's own")]
@@ -35,6 +35,7 @@ def evaluate(
     turn: Turn = 0,
     mirror: Mirror = False,
     window: Window = None,
+    fuse: Fuse = True,
     json: Annotated[Path | None, typer.Option(help="Also write the result to this .json file.")] = None,
     precision: Precision = "auto",
     self_ensemble: SelfEnsemble = False,
@@ -58,6 +59,7 @@ def evaluate(
         turn=turn,
         mirror=mirror,
         window=window,
+        fuse=fuse,
         precision=precision,
         self_ensemble=self_ensemble,
         device=device,

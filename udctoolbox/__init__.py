@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from udctoolbox.evaluation.scoring import evaluate as evaluate
     from udctoolbox.inference.cost import measure as measure
     from udctoolbox.inference.files import restore_files as restore_files
+    from udctoolbox.inference.images import VideoRestorer as VideoRestorer
     from udctoolbox.inference.images import restore as restore
     from udctoolbox.inference.submission import write_submission as write_submission
     from udctoolbox.registry import plugins as plugins
@@ -53,6 +54,7 @@ _HOMES = {
     "restore_files": "inference.files",
     "write_submission": "inference.submission",
     "restore": "inference.images",
+    "VideoRestorer": "inference.images",
     "wrap": "restorers.wrapped",
     "sharing": "core.ranks",
     "plugins": "registry",

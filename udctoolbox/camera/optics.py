@@ -67,6 +67,7 @@ class FittedOptics(Degradation):
     """
 
     example = dict(frame_size=(37, 50), radius=4, degree=1, cell=2)
+    steady = True
 
     core: Tensor
     """(terms, C, 2 radius + 1, 2 radius + 1): a kernel for each polynomial."""

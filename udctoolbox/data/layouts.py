@@ -192,6 +192,13 @@ def _unread_splits(root: Path, training: PairSet) -> list[str]:
     ]
 
 
+def halves_in(folder: Path) -> list[Path]:
+    """The degraded and the clean folder that lie directly in this one, if it has one of each."""
+    inside = [path for path in folder.iterdir() if path.is_dir()] if folder.is_dir() else []
+    degraded, clean = ([path for path in inside if path.name.lower() in half] for half in (_DEGRADED, _CLEAN))
+    return degraded + clean if len(degraded) == len(clean) == 1 else []
+
+
 def _walk(folder: Path, names: tuple[str, ...]) -> Iterator[PairSet]:
     entries = sorted((path for path in folder.iterdir() if not is_hidden(path.name)), key=natural_order)
     by_name = {path.name.lower(): path for path in entries}

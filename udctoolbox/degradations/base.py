@@ -16,6 +16,8 @@ class Degradation(Component):
     """
 
     registry = DEGRADATIONS
+    steady: bool = False
+    """Whether what it draws belongs to the camera, and so stays the same through a clip. Noise does not."""
 
     def forward(self, image: Tensor) -> Tensor:
         raise NotImplementedError

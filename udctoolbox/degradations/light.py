@@ -52,6 +52,7 @@ class ChannelGain(Degradation):
     """The display's transmission, for all channels or for each. ``jitter`` is the deviation of the log exposure."""
 
     example = dict(gain=(0.5, 0.5, 0.3), jitter=0.1)
+    steady = True
 
     def __init__(self, *, gain: float | Sequence[float], jitter: float = 0.0) -> None:
         super().__init__()

@@ -40,10 +40,12 @@ PROTOCOLS = {
 }
 CONSISTENCY = "consistency"
 """The score that needs a camera, and so is no registered metric's."""
+FLICKER = "flicker"
+"""The score that needs a clip. Lower is better."""
 _ALIASES = {"mipi2022": "synth"}
 _RESERVED = {  # fields that stand beside the scores in a result's images and in the leaderboard's CSV
     *("name", "input", "fingerprint", "scene", "counted", "board", "protocol", "data", "rank", "entry", "note"),
-    *("parameters", "macs", "latency_ms", "latency_size", "device", "runs", CONSISTENCY),
+    *("parameters", "macs", "latency_ms", "latency_size", "device", "runs", CONSISTENCY, FLICKER, "frames"),
 }
 
 

@@ -12,14 +12,14 @@ from typing import Any, TypedDict, Unpack, cast
 from udctoolbox.core.files import PathLike, write_text
 from udctoolbox.data.pairs import dataset_fingerprint
 from udctoolbox.errors import InputError
-from udctoolbox.evaluation.protocols import CONSISTENCY, Scores, find_metric
+from udctoolbox.evaluation.protocols import CONSISTENCY, FLICKER, Scores, find_metric
 from udctoolbox.registry import METRICS
 from udctoolbox.reports.tables import Cell, Table, notebook_html
 
 FORMAT = 2
 _SHOWN_IMAGES = 30
 _LABELS = {"lpips_vgg": "LPIPS (VGG)", "lpips_alex": "LPIPS (Alex)", "flare_psnr": "Flare PSNR"}
-_LABELS |= {"niqe_open": "NIQE (open)", "niqe_live": "NIQE (LIVE)", CONSISTENCY: "Consistency"}
+_LABELS |= {"niqe_open": "NIQE (open)", "niqe_live": "NIQE (LIVE)", CONSISTENCY: "Consistency", FLICKER: "Flicker"}
 UNROUNDED = " (unrounded)"
 """Ends the protocol's name in results of format 1, in which ``synth`` and ``udc_sit`` did not round to 8 bits."""
 
@@ -101,7 +101,7 @@ def make_result(
 def directions(keys: Collection[str]) -> dict[str, bool]:
     """Whether higher is better, for those of the scores that an installed metric gives."""
     known = {key: bool(METRICS.get(name).higher_is_better) for key in keys if (name := find_metric(key))}
-    return known | {key: True for key in keys if key == CONSISTENCY}
+    return known | {key: key == CONSISTENCY for key in keys if key in (CONSISTENCY, FLICKER)}
 
 
 def mean_scores(scores: Sequence[Scores], keys: Iterable[str] = ()) -> Scores:

@@ -16,6 +16,7 @@ from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.layouts import SCORING, require_set
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.captures import find_captures
+from udctoolbox.evaluation.clips import evaluate_clips, find_clip_pairs
 from udctoolbox.evaluation.consistency import Consistency
 from udctoolbox.evaluation.entries import INPUT, Capture, Entry, open_entry
 from udctoolbox.evaluation.protocols import CONSISTENCY, Scorer, protocol_for
@@ -46,6 +47,7 @@ def evaluate(
     turn: int = 0,
     mirror: bool = False,
     window: Window | None = None,
+    fuse: bool = True,
     precision: str = "auto",
     self_ensemble: bool = False,
     device: Device = None,
@@ -57,11 +59,17 @@ def evaluate(
     so it scores as its saved files would. ``metrics`` adds registered metrics. Only the pixels in a pair's mask count.
     ``input_space``, ``turn``, ``mirror`` and ``window`` describe the pairs to a model, as in ``restore``.
     If ``data`` holds captures alone, they get metrics that need no clean image. A ``camera``, or a model that holds
-    one, adds the score ``consistency``.
+    one, adds the score ``consistency``. Pairs of video files also get the score ``flicker``; ``fuse`` is as in
+    ``restore_files``.
     """
     capture = Capture(input_space, Geometry(turn, mirror, window))
-    evaluator = Evaluator(data, protocol, metrics, split, display, capture, device, camera=camera)
     runtime = Runtime(precision, self_ensemble)
+    if clips := find_clip_pairs(data):
+        if camera or split or display:
+            raise InputError("--camera, --split and --display do not apply to video files. Leave them out.")
+        scorer = Scorer(protocol or "standard", metrics)
+        return cast(Result, ShownResult(evaluate_clips(entry, data, clips, scorer, capture, runtime, fuse, device)))
+    evaluator = Evaluator(data, protocol, metrics, split, display, capture, device, camera=camera)
     (result,) = evaluator.score([evaluator.open(entry, runtime)])
     if used := set().union(*gathered(runtime.used)):
         result |= {"precision": "+".join(sorted(used)), "self_ensemble": self_ensemble}

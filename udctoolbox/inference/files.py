@@ -15,6 +15,7 @@ from udctoolbox.core.ranks import gathered, my_share
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.lazy import LazyImage, brightest_if_dim
 from udctoolbox.errors import InputError
+from udctoolbox.inference.clips import restore_clip
 from udctoolbox.inference.frames import FrameRestorer
 from udctoolbox.inference.images import ready
 from udctoolbox.inference.runtime import Runtime
@@ -22,6 +23,8 @@ from udctoolbox.io.formats import COMMON_SUFFIXES, FORMATS, LOSSLESS_SUFFIXES, R
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.geometry import Geometry, Window
 from udctoolbox.io.images import apparent_bits, passed_over, read_frame, scan_folder, write_frame
+from udctoolbox.io.video import is_clip
+from udctoolbox.io.video_writing import DEFAULT_CRF, chosen_crf, suffix_for
 from udctoolbox.restorers.wrapped import RestorerLike
 
 
@@ -33,7 +36,7 @@ class Restored:
     failed: dict[Path, str] = field(default_factory=dict)
     """Why each of the other inputs was not restored."""
     skipped: list[Path] = field(default_factory=list)
-    """The files in the folders that are not images by their names."""
+    """The files in the folders that are neither images nor clips by their names."""
 
 
 def restore_files(
@@ -47,6 +50,9 @@ def restore_files(
     window: Window | None = None,
     bits: int | None = None,
     dng: bool = False,
+    fuse: bool = True,
+    lossless: bool = False,
+    crf: int | None = None,
     overwrite: bool = False,
     precision: str = "auto",
     self_ensemble: bool = False,
@@ -56,29 +62,36 @@ def restore_files(
 
     Other formats become PNG; with ``dng``, RAW files become DNG. ``input_space`` overrides what files declare, and
     ``bits`` gives the depth of the data in 16-bit files. For ``window``, ``mirror`` and ``turn``, see ``Geometry``.
+    A video file is encoded at ``crf``, or as FFV1 if ``lossless``. With ``fuse``, its frames use the earlier ones.
 
     A bad file does not stop the others. An input is never overwritten, and another file only with ``overwrite``.
     """
     if bits is not None and not 9 <= bits <= 16:
         raise InputError(f"The data in a 16-bit file has 9 to 16 bits, not {bits}.")
-    runtime, result = Runtime(precision, self_ensemble), Restored()
+    runtime, result, crf = Runtime(precision, self_ensemble), Restored(), chosen_crf(crf, lossless, DEFAULT_CRF)
     restore = FrameRestorer(ready(model, device), runtime, input_space, Geometry(turn, mirror, window), doubting=True)
-    jobs, say = _plan(one_or_more(inputs), output, dng, result), cache(note)
+    jobs, say = _plan(one_or_more(inputs), output, dng, lossless, result), cache(note)
     if result.skipped:
         note(passed_over(result.skipped))
     if jobs:
         make_folder(output)
-    share = my_share(list(jobs))
+    mine = my_share(list(jobs))
+    share = [source for source in mine if not is_clip(source)]
 
     @cache
     def bits_in(folder: Path) -> int:
         """The depth of the data in a folder's 16-bit files, which is asked only if one of them leaves doubt."""
-        found = brightest_if_dim([LazyImage.of_file(source) for source in jobs if source.parent == folder])
+        found = brightest_if_dim(
+            [LazyImage.of_file(file) for file in jobs if file.parent == folder and not is_clip(file)]
+        )
         if (depth := restore.bits_of(*found) if found else 16) < 16:
             note(
                 f"Taking the 16-bit files in {folder} to hold {depth}-bit data, from its range. --bits overrides that."
             )
         return depth
+
+    def fail(source: Path, error: InputError) -> None:
+        result.failed[source] = str(error) if str(source) in str(error) else f"{source}: {error}"
 
     def read(source: Path) -> tuple[Path, Frame | None]:
         try:
@@ -101,7 +114,7 @@ def restore_files(
                 depth = bits or (16 if apparent_bits(frame) == 16 else bits_in(source.parent))
                 yield source, restore(frame, source, depth)
             except InputError as error:
-                result.failed[source] = str(error) if str(source) in str(error) else f"{source}: {error}"
+                fail(source, error)
 
     def write(job: tuple[Path, Frame]) -> None:
         source, frame = job
@@ -112,6 +125,13 @@ def restore_files(
 
     with progress_bar() as bar:
         list(read_ahead(write, restore_each()))
+        for source in filter(is_clip, mine):
+            try:
+                if jobs[source].exists() and not overwrite:
+                    raise InputError(f"{jobs[source]} exists. Choose another folder, or pass --overwrite.")
+                restore_clip(restore, source, jobs[source], crf, fuse, bar, say)
+            except InputError as error:
+                fail(source, error)
     result.failed = {source: why for failed in gathered(result.failed) for source, why in failed.items()}
     result.written = [target for source, target in jobs.items() if source not in result.failed]
     return result
@@ -126,7 +146,9 @@ def _holds(path: Path, frame: Frame) -> bool:
     return old.pixels.dtype == new.pixels.dtype and np.array_equal(old.with_alpha(), new.with_alpha())
 
 
-def _plan(inputs: Sequence[PathLike], output: PathLike, dng: bool, result: Restored) -> dict[Path, Path]:
+def _plan(
+    inputs: Sequence[PathLike], output: PathLike, dng: bool, lossless: bool, result: Restored
+) -> dict[Path, Path]:
     """Each input's target. Inputs that cannot have a target of their own go to ``result.failed``."""
     folder, jobs = Path(output), {}
     for path in map(Path, inputs):
@@ -136,14 +158,14 @@ def _plan(inputs: Sequence[PathLike], output: PathLike, dng: bool, result: Resto
             continue
         if path.is_dir():
             images, others = scan_folder(path, skip=folder)
-            sources = {file: file.relative_to(path) for file in images}
-            result.skipped += others
+            sources = {file: file.relative_to(path) for file in (*images, *filter(is_clip, others))}
+            result.skipped += [file for file in others if not is_clip(file)]
             if not sources:
-                result.failed[path] = f"{path} holds no {FORMATS} images."
+                result.failed[path] = f"{path} holds no {FORMATS} images, and no clips."
         for source, name in sources.items():
             kind = source.suffix.lower()
             suffix = source.suffix if kind in LOSSLESS_SUFFIXES else ".dng" if dng and kind in RAW_SUFFIXES else ".png"
-            jobs[source] = folder / name.with_suffix(suffix)
+            jobs[source] = folder / name.with_suffix(suffix_for(source, lossless) if is_clip(source) else suffix)
 
     def claims() -> Counter[str]:
         return Counter(str(target).casefold() for target in jobs.values())  # some file systems ignore case

@@ -12,6 +12,7 @@ from udctoolbox.camera.doubt import doubt
 from udctoolbox.camera.model import camera_in
 from udctoolbox.core.console import note
 from udctoolbox.errors import InputError
+from udctoolbox.inference.fusion import Fusion
 from udctoolbox.inference.geometry import describe_view
 from udctoolbox.inference.images import restore_pixels
 from udctoolbox.inference.runtime import Runtime
@@ -43,6 +44,8 @@ class FrameRestorer:
     """Whether a RAW frame comes back as one, or developed."""
     doubting: bool = False
     """Whether a note names each frame that plainly did not come from the model's camera."""
+    fusion: Fusion | None = None
+    """If it is set, the frames are those of one clip, in order."""
 
     def __post_init__(self) -> None:
         self.runtime.check(self.restorer)
@@ -102,6 +105,7 @@ class FrameRestorer:
         # A JPEG's blocks and tables hold for the pixels as they are stored.
         as_stored = (geometry.turn, geometry.mirror) == (frame.geometry.turn, frame.geometry.mirror)
         options: dict[str, Any] = dict(geometry=geometry, compression=frame.compression if as_stored else None)
+        options["fusion"] = self.fusion
         if self.doubting and not geometry.window:
             options["inspect"] = partial(self._note_doubt, name)
         pixels = restore_pixels(self.restorer, frame.pixels, space, name=name, runtime=self.runtime, **options)

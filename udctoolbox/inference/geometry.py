@@ -1,9 +1,11 @@
 """Restoring a frame that is binned, scaled, cropped or compressed, with a model that holds a camera."""
 
 from functools import partial
+from typing import Literal
 
 from torch import Tensor
 
+from udctoolbox.camera.blotches import remove_blotches
 from udctoolbox.camera.deblocking import deblock
 from udctoolbox.camera.model import camera_in
 from udctoolbox.camera.view import window_within
@@ -20,17 +22,20 @@ def restore_view(
     frames: Tensor,
     runtime: Runtime,
     window: Window | None = None,
-    compression: Compression | None = None,
+    compression: Compression | Literal["video"] | None = None,
 ) -> Tensor:
     """Restore frames (N, C, H, W) of any size, in the sensor's orientation and the model's colour space.
 
     They show ``window`` of the calibrated frame, or all of it. Their JPEG ``compression`` is detected if it is not
-    given. A model that does not depend on the position in the frame needs neither.
+    given; ``"video"`` is for one frame of a clip. A model that does not depend on the position needs neither.
     """
     geometry, camera = _geometry(restorer, size_of(frames), window), camera_in(restorer)
     if camera is None or geometry is None:
         return runtime(restorer, frames)
-    frames = deblock(camera, frames, compression, geometry.scale)
+    if compression == "video":
+        frames = remove_blotches(camera, frames, geometry.scale)
+    else:
+        frames = deblock(camera, frames, compression, geometry.scale)
     return camera.view(geometry).apply(partial(runtime, restorer), frames).clamp_(*restorer.info.input_range)
 
 

@@ -1,8 +1,11 @@
 """Writing a simulated dataset."""
 
 import json
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +22,13 @@ from udctoolbox.data.pairs import listing
 from udctoolbox.degradations.sensor import Quantise
 from udctoolbox.errors import InputError
 from udctoolbox.generators.base import Generator
+from udctoolbox.generators.filming import film
 from udctoolbox.generators.simulation import Simulation
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import as_saved, read_image, to_pixels, write_frame
+from udctoolbox.io.video import TRANSFERS, Clip, clips_in
+from udctoolbox.io.video_writing import chosen_crf, suffix_for, writing_clip
+from udctoolbox.io.ycbcr import Planes
 from udctoolbox.zoo.loading import ModelLike, generator_from_config, is_generator_config, load_as
 
 DEFAULT_COUNT = 16
@@ -38,6 +45,8 @@ def synthesize(
     size: Sequence[int] | None = None,
     input_space: str | None = None,
     bits: int = 8,
+    crf: int | None = None,
+    lossless: bool = False,
     overrides: Mapping[str, Any] | None = None,
     device: Device = None,
 ) -> list[str]:
@@ -46,6 +55,9 @@ def synthesize(
     The default ``count`` is one pair a photo, or 16 procedural scenes. ``input_space`` overrides the photos'
     tags; untagged ones are sRGB. HDR generators write float .npy files. ``overrides`` changes a generator config.
     Pairs that exist are kept, so the same call continues after an interruption, and a higher ``count`` adds more.
+
+    A video file, or a folder of them, gives pairs of clips of at most ``count`` frames. They are ``lossless``, unless
+    the degraded one is compressed at ``crf``.
     """
     if is_generator_config(generator):
         generator = generator_from_config(str(generator), overrides)
@@ -61,6 +73,20 @@ def synthesize(
     model = placed(load_as(Generator, generator), device)
     # The seed differs from training's, which would otherwise simulate the very pairs that it may be validated on.
     stream = derive_seed(seed, "synthesize")
+    crf = chosen_crf(crf, lossless, None)
+    if clips := clips_in(clean_dir, skip=output) if clean_dir else {}:
+        if model.info.input_range[1] > 1:
+            raise InputError("A video file cannot hold an HDR generator's floats. Use photos, or another generator.")
+        opened = {name: Clip(path) for name, path in clips.items()}
+        simulation = Simulation(model, seed=stream, size=size, photo_space=input_space)
+        simulation.photos, simulation.size = list(clips.values()), tuple(size) if size else model.frame_size
+        folder = _claim(Path(output), simulation, f"uint{bits}", {"frames": count, "crf": crf})
+        for name in my_share(list(clips)):
+            _write_clips(simulation, opened[name], folder, name, count, bits, crf)
+        gathered(None)
+        return list(clips)
+    if crf is not None:
+        raise InputError("--crf compresses clips. For photos, add the stage H264 to a generator config.")
     simulation = Simulation(model, clean_dir, seed=stream, size=size, photo_space=input_space, skip=output)
     photos = simulation.photos
     suffix, dtype = (".npy", "float32") if model.info.input_range[1] > 1 else (".png", f"uint{bits}")
@@ -102,7 +128,35 @@ def synthesize(
     return names
 
 
-def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
+def _write_clips(
+    simulation: Simulation, clip: Clip, folder: Path, name: str, count: int | None, bits: int, crf: int | None
+) -> None:
+    """Write those halves of a pair of clips that are missing."""
+    model, size, count = simulation.generator, simulation.size, min(count or len(clip), len(clip))
+    paths = folder / "LQ" / (name + suffix_for(clip.path, crf is None)), folder / "HQ" / f"{name}.mkv"
+    if all(path.exists() for path in paths):
+        return
+    if size and size != clip.size:
+        note(f"{clip.path} is scaled and cut to frames of {size[1]}x{size[0]}.")
+    if size and model.frame_size and size != model.frame_size:
+        top, left = ((whole - side) // 4 * 2 for whole, side in zip(model.frame_size, size, strict=True))
+        note(
+            f"These frames are the middle of the camera's. Restore them with --window {left} {top} {size[1]} {size[0]}."
+        )
+    storage = replace(clip.storage, planes=Planes(bits=bits), transfer=TRANSFERS[model.info.input_space])
+    seed = derive_seed(simulation.seed, name)
+    frames = film(model, islice(clip, count), clip.path, seed, size, simulation.photo_space, f"uint{bits}")
+    with ExitStack() as stack, progress_bar() as bar:
+        writers = {
+            half: stack.enter_context(writing_clip(path, clip, None if half else crf, storage=storage, preset="medium"))
+            for half, path in enumerate(paths)
+            if not path.exists()
+        }
+        written = read_ahead(lambda pair: [add(pair[half]) for half, add in writers.items()], frames, 1)
+        deque(bar.track(written, count, description=name), 0)
+
+
+def _claim(folder: Path, simulation: Simulation, dtype: str, more: Mapping[str, Any] | None = None) -> Path:
     """Record what makes the folder's pairs, and refuse one that holds any others."""
     record = {
         "format": 2,
@@ -113,6 +167,7 @@ def _claim(folder: Path, simulation: Simulation, dtype: str) -> Path:
         "depth": dtype,
         "photos": [[path.name, path.stat().st_size] for path in simulation.photos],
         "input space": simulation.photo_space or "srgb",
+        **(more or {}),
     }
     text = json.dumps(record, indent=1)
     stored = _read_record(folder / _RECORD)
