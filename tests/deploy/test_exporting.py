@@ -30,7 +30,7 @@ def test_int8_is_smaller_and_reports_its_loss(pairs):
     assert Path("int8.onnx").stat().st_size < 2 * count_parameters(model)
     scored = udctoolbox.evaluate("int8.onnx", pairs)
     assert scored["precision"] == "int8" and abs(done.int8.float_psnr - done.int8.int8_psnr) < 0.3
-    assert sum(image["psnr"] for image in scored["images"][1:]) / 4 == pytest.approx(done.int8.int8_psnr, abs=1e-4)
+    assert sum(image["psnr"] for image in scored["images"][-2:]) / 2 == pytest.approx(done.int8.int8_psnr, abs=1e-4)
     with pytest.raises(udctoolbox.InputError, match="48x32 only"):
         udctoolbox.restore("int8.onnx", torch.rand(3, 8, 8))
 

@@ -14,6 +14,8 @@ from udctoolbox.camera.derived import derived
 from udctoolbox.camera.inverse import core_sum
 from udctoolbox.camera.model import Camera
 from udctoolbox.camera.optics import FittedOptics, Haze, clipping
+from udctoolbox.core.replay import is_traced
+from udctoolbox.layers.blocks import channel_mean
 from udctoolbox.layers.cosine import CosineFilter
 from udctoolbox.layers.grids import Size, enlarge, power_of_two, shrink, size_of, window
 
@@ -78,12 +80,12 @@ class CellInverse:
         """For cells of light: the scene without haze, what deblurring adds to that, and maps of clipping and flare."""
         clipped = clipping(cells / self.white)
         seen, flare = cells * self.scale + self.offset, torch.zeros_like(cells[:, :1])
-        if not cells.is_cpu or torch.compiler.is_compiling() or clipped.amax() > 0:  # a graph cannot skip any work
+        if not cells.is_cpu or is_traced() or clipped.amax() > 0:  # a graph cannot skip any work
             hidden, flare = self._hidden_light(seen, clipped)
             seen = seen + hidden
         seen = seen + enlarge(self._unevenness(shrink(seen, self.haze_bin)), self.haze_bin, size_of(seen))
         dehazed = ((seen - self.veil(seen)) / self.core_sum).clamp(-_CAP / 3 * self.white, _CAP * self.white)
-        return dehazed, self.sharpen(dehazed), torch.cat([clipped.mean(1, keepdim=True), flare], 1)
+        return dehazed, self.sharpen(dehazed), torch.cat([channel_mean(clipped), flare], 1)
 
     def _unevenness(self, seen: Tensor) -> Tensor:
         """What to add to a frame so that it is the mean PSF's, with mirrored surroundings and unmixed colours."""
@@ -101,17 +103,17 @@ class CellInverse:
         Around each lamp, its amplitude is about the one that leaves the least total variation in the dehazed frame.
         """
         size, basis = size_of(seen), shrink(clipped, self.lamp_bin)
-        near = F.max_pool2d(basis.mean(1, keepdim=True), 3, 1, 1)
+        near = F.max_pool2d(channel_mean(basis), 3, 1, 1)
         start, halo = self.lamp_inverse(shrink(seen, self.lamp_bin)), self.lamp_inverse(basis)
         outside = (1 - 100 * near).clamp(min=0)
-        level = start.mean((2, 3), keepdim=True).clamp(min=1e-3)
+        level = F.avg_pool2d(start, size_of(start)).clamp(min=1e-3)
         slopes, halo_slopes = _slopes(start), _slopes(halo)
-        weight = outside / (slopes[0] * slopes[0] + slopes[1] * slopes[1] + (_FLAT * level) ** 2).sqrt()
+        weight = outside / (slopes[0] * slopes[0] + slopes[1] * slopes[1] + _FLAT**2 * level * level).sqrt()
         excess, power = (
             self._around(weight * (s[0] * halo_slopes[0] + s[1] * halo_slopes[1])) for s in (slopes, halo_slopes)
         )
         amplitude = (excess * -_OVERSHOOT / (power + 1e-6)).clamp(0.0, _MOST_HIDDEN * self.white)
-        flare = (self.lamp_inverse(amplitude * basis) / (-1 * level)).mean(1, keepdim=True).clamp(min=0)
+        flare = channel_mean(self.lamp_inverse(amplitude * basis) / (-1 * level)).clamp(min=0)
         return clipped * enlarge(amplitude, self.lamp_bin, size), enlarge(flare / (1 + flare), self.lamp_bin, size)
 
     def _around(self, values: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from udctoolbox.camera.derived import derived
 from udctoolbox.camera.inverse import core_sum, deblur, dehaze, finish, noise_variance
 from udctoolbox.camera.model import Camera
 from udctoolbox.camera.optics import FittedOptics, Haze, clipping
+from udctoolbox.core.replay import is_traced
 from udctoolbox.layers.grids import binned, enlarge, power_of_two, shrink, size_of, wrap
 
 # The constants were chosen on simulated lamps, behind the two displays of UDC 2020 and behind random ones.
@@ -60,7 +61,7 @@ def invert_with_lamps(camera: Camera, frame: Tensor, penalties: Sequence[float])
 
 def _may_hold(mask: Tensor) -> bool:
     """False if work on this mask can be skipped. An exported or replayed graph cannot skip any."""
-    return not mask.is_cpu or torch.compiler.is_compiling() or bool(mask.amax() > 0)
+    return not mask.is_cpu or is_traced() or bool(mask.amax() > 0)
 
 
 def hidden_light(optics: FittedOptics, light: Tensor, clipped: Tensor) -> tuple[Tensor, Tensor]:
@@ -107,7 +108,7 @@ def hidden_light(optics: FittedOptics, light: Tensor, clipped: Tensor) -> tuple[
             # An exact line search cannot diverge, although the gradient ignores the mirrored surroundings.
             length = -product(image, change, weights) / (product(change, change, weights) + 1e-20)
             amplitude, image = amplitude + length * direction, image + length * change
-        amplitude = amplitude.clamp(0, _MOST_HIDDEN * optics.peak)
+        amplitude = amplitude.clamp(0.0, _MOST_HIDDEN * optics.peak)
         image = start + dehazed(amplitude * basis)
     amplitude = _blur(amplitude * basis) / (_blur(basis) + 1e-9)  # it must not fade towards a lamp's edge
     flare = ((start - image) / level).mean(1, keepdim=True).clamp(min=0)

@@ -104,7 +104,7 @@ def deblur(optics: FittedOptics, sharp: Tensor, noise: Tensor, penalties: Sequen
 
     def change(spectra: Tensor, rows: slice) -> Tensor:
         a, b = torch.tensordot(weights[rows], real, 1), torch.tensordot(weights[rows], imaginary, 1)
-        c, d = torch.view_as_real(spectra).unbind(-1)
+        c, d = spectra.real, spectra.imag
         weighted_a, weighted_b = a * precision, b * precision
         matched = (weighted_a * c).addcmul_(weighted_b, d), (weighted_a * d).addcmul_(weighted_b, c, value=-1)
         power = (weighted_a * a).addcmul_(weighted_b, b)

@@ -20,7 +20,7 @@ from udctoolbox.layers.grids import (
     binned,
     enlarge,
     field,
-    inverse_rows,
+    inverse_window,
     mix,
     polynomials,
     power_of_two,
@@ -333,12 +333,12 @@ class Haze:
         if size_of(cells) == self.size:
             extended = window(cells, -self.margin, -self.margin, height, width)
             extended = extended if surround is None else extended * surround
-        return rfft2(F.pad(extended, (0, self.period[1] - width, 0, self.period[0] - height)))
+        return rfft2(extended, self.period)
 
     def cells(self, spectrum: Tensor) -> Tensor:
         """The inverse of ``spectrum``."""
         top, (height, width) = self.margin, self.size
-        return inverse_rows(spectrum, self.period[1], slice(top, top + height))[..., top : top + width]
+        return inverse_window(spectrum, self.period[1], slice(top, top + height), slice(top, top + width))
 
     def of_spectrum(self, spectrum: Tensor) -> Tensor:
         return self.shading * mix(self.matrix, self.cells(spectrum * self.transfer))

@@ -21,6 +21,11 @@ _PATIENCE = 8  # calls, whose launches take about as long as recording does
 _MOST_VALUES = 15_000_000  # on more, the GPU is the slower side, and a graph would only hold on to memory
 
 
+def is_traced() -> bool:
+    """Whether a compiler or an exporter is recording this thread's operators, which must then not depend on values."""
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
 @contextmanager
 def trying(stream: torch.cuda.Stream) -> Iterator[None]:
     """Work on the stream that is to record it, and leave the random state as it was."""
@@ -101,7 +106,7 @@ def replayed(method: Callable[[Module, Tensor], Tensor]) -> Callable[[Module, Te
 
 
 def _suits(image: Tensor) -> bool:
-    if not image.is_cuda or torch.is_grad_enabled() or torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if not image.is_cuda or torch.is_grad_enabled() or is_traced():
         return False
     return image.numel() <= _MOST_VALUES and not torch.cuda.is_current_stream_capturing()
 

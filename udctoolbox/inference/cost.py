@@ -18,8 +18,8 @@ from udctoolbox.core.devices import Device, device_name, twin
 from udctoolbox.core.seeding import seeded
 from udctoolbox.errors import InputError
 from udctoolbox.generators.simulation import DEFAULT_SIZE
+from udctoolbox.inference.exported import ExportedRestorer
 from udctoolbox.inference.images import ready
-from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.formats import MAX_PIXELS
 from udctoolbox.layers.padding import pad_to_multiple
@@ -68,7 +68,7 @@ def measure(
 
 
 def count_parameters(restorer: Restorer) -> int:
-    if isinstance(restorer, OnnxRestorer):
+    if isinstance(restorer, ExportedRestorer):
         return int(restorer.facts.get("parameters", 0))
     weights = restorer.weights() if isinstance(restorer, Wrapped) else restorer.parameters()
     return sum(weight.numel() for weight in weights)
@@ -76,7 +76,7 @@ def count_parameters(restorer: Restorer) -> int:
 
 def count_macs(restorer: Restorer) -> int:
     """See ``Cost.macs``. Attention is counted, and any network that ``prepare`` runs; element-wise work is not."""
-    if isinstance(restorer, OnnxRestorer):
+    if isinstance(restorer, ExportedRestorer):
         return int(restorer.facts.get("macs", 0))
     restorer, size = twin(restorer), restorer.frame_size or (MACS_SIZE, MACS_SIZE)
     whole_frame, on_crop = _Counter(running=0), _Counter(running=1)

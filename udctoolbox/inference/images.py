@@ -11,9 +11,9 @@ from torch import Tensor
 from udctoolbox.core.component import Model
 from udctoolbox.core.devices import Device, placed
 from udctoolbox.errors import InputError
+from udctoolbox.inference.exported import RUNTIMES
 from udctoolbox.inference.fusion import Fusion
 from udctoolbox.inference.geometry import restore_view
-from udctoolbox.inference.onnx_model import OnnxRestorer
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.colour import Curve, convert
 from udctoolbox.io.encodings import check_values, get_encoding
@@ -36,8 +36,8 @@ def ready(model: RestorerLike, device: Device = None) -> Restorer:
         model = wrap(model)
     if isinstance(model, Wrapped):
         return model.on(device)
-    if not isinstance(model, Model) and Path(model).suffix.lower() == ".onnx":
-        return OnnxRestorer(model)
+    if not isinstance(model, Model) and (runtime := RUNTIMES.get(Path(model).suffix.lower())):
+        return runtime(model)
     return placed(load_as(Restorer, model), device)
 
 

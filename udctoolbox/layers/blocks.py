@@ -3,16 +3,19 @@
 PyTorch's own operators take several times as long on a CPU, for an image of a few channels in channels-last layout.
 """
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.core.replay import is_traced
 from udctoolbox.layers.grids import enlarge, shrink, size_of, window
 
 
 def block_means(image: Tensor, side: int) -> Tensor:
     """The same as ``shrink``."""
-    if not _on_cpu(image):
+    if not image.is_cpu:  # onnxruntime gains as much; a GPU would round to TF32
         return shrink(image, side)
     weight = torch.eye(image.shape[1])[..., None, None].expand(-1, -1, side, side) / side**2
     with torch.autocast("cpu", enabled=False):
@@ -21,7 +24,7 @@ def block_means(image: Tensor, side: int) -> Tensor:
 
 def interpolated(means: Tensor, side: int) -> Tensor:
     """The same as ``enlarge``."""
-    if not _on_cpu(means):
+    if not means.is_cpu or is_traced():
         return enlarge(means, side, (side * means.shape[2], side * means.shape[3]))
     hats = (1 - ((torch.arange(side)[:, None] + 0.5) / side + 0.5 - torch.arange(3)).abs()).clamp(min=0)
     weight = torch.einsum("yi,xj,oc->yxocij", hats, hats, torch.eye(means.shape[1])).flatten(0, 2)
@@ -32,13 +35,23 @@ def interpolated(means: Tensor, side: int) -> Tensor:
 
 def depth_to_space(blocks: Tensor, side: int) -> Tensor:
     """Pixels from channels in the order row, column, colour. Phones have this order, and not ``pixel_shuffle``'s."""
-    count, channels, height, width = blocks.shape
-    shape = count, channels // side**2, height * side, width * side
-    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
-        return torch.onnx.ops.symbolic("DepthToSpace", [blocks], {"blocksize": side}, dtype=blocks.dtype, shape=shape)
-    rows = blocks.permute(0, 2, 3, 1).unflatten(3, (side, -1)).transpose(2, 3)
-    return rows.reshape(count, shape[2], shape[3], shape[1]).permute(0, 3, 1, 2)
+    return _DepthToSpace.apply(blocks, side) if torch.jit.is_tracing() else _DepthToSpace.forward(None, blocks, side)
 
 
-def _on_cpu(image: Tensor) -> bool:
-    return image.is_cpu and not torch.compiler.is_compiling()
+class _DepthToSpace(torch.autograd.Function):
+    """An export writes it as ONNX's operator of that name."""
+
+    @staticmethod
+    def forward(_: Any, blocks: Tensor, side: int) -> Tensor:
+        count, _, height, width = blocks.shape
+        rows = blocks.permute(0, 2, 3, 1).unflatten(3, (side, -1)).transpose(2, 3)
+        return rows.reshape(count, height * side, width * side, -1).permute(0, 3, 1, 2)
+
+    @staticmethod
+    def symbolic(graph: Any, blocks: Any, side: int) -> Any:
+        return graph.op("DepthToSpace", blocks, blocksize_i=side)
+
+
+def channel_mean(image: Tensor) -> Tensor:
+    """As a convolution, because Core ML's older format has no mean."""
+    return F.conv2d(image, image.new_full((1, image.shape[1], 1, 1), 1 / image.shape[1]))

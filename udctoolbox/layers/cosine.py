@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.core.replay import is_traced
 from udctoolbox.layers.grids import size_of
 
 _FADE = 0.4  # of a band
@@ -54,7 +55,7 @@ class CosineFilter:
 
 def product(image: Tensor, matrix: Tensor) -> Tensor:
     """Each row of (N, C, H, W) through a matrix (outputs, W), as in a fully connected layer."""
-    if not image.is_cpu or torch.compiler.is_compiling():
+    if not image.is_cpu or is_traced():
         return F.linear(image, matrix)
     # As a convolution it runs on oneDNN, which on AMD's processors is twice as fast as MKL.
     return F.conv2d(image.contiguous().permute(0, 3, 1, 2), matrix[..., None, None]).permute(0, 2, 3, 1)

@@ -1,6 +1,6 @@
 """The grids that a calibrated camera is computed on: overlapping tiles for its core, coarse cells for its haze.
 
-Every FFT has a power-of-two size, because onnxruntime's other sizes are slow and err by 5e-4.
+Every FFT has a power-of-two size.
 """
 
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.overrides import wrap_torch_function
 
 Size = tuple[int, int]
 
@@ -46,10 +47,11 @@ def unwrap(periodic: Tensor, radius: int) -> Tensor:
     return periodic.roll((radius, radius), (-2, -1))[..., : 2 * radius + 1, : 2 * radius + 1]
 
 
-def inverse_rows(spectrum: Tensor, width: int, rows: slice) -> Tensor:
-    """Those rows of ``irfft2``. The others are never transformed."""
-    columns = torch.view_as_real(torch.fft.ifft(spectrum, dim=-2))  # ONNX cannot slice complex numbers
-    return torch.fft.irfft(torch.view_as_complex(columns[..., rows, :, :]), width)
+@wrap_torch_function(lambda spectrum, *_: [spectrum])  # an export replaces it as a whole
+def inverse_window(spectrum: Tensor, width: int, rows: slice, columns: slice) -> Tensor:
+    """That part of ``irfft2``. The other rows are never transformed."""
+    halfway = torch.view_as_real(torch.fft.ifft(spectrum, dim=-2))  # ONNX cannot slice complex numbers
+    return torch.fft.irfft(torch.view_as_complex(halfway[..., rows, :, :]), width)[..., columns]
 
 
 def spline(knots: int, count: int, device: torch.device) -> Tensor:
@@ -155,8 +157,8 @@ class Tiling:
         bands = []
         for start in range(0, self.shape[0], step):
             rows = slice(start, start + step)
-            filtered = inverse_rows(change(torch.fft.rfft2(tiles[:, rows]), rows), self.side, inner)
-            bands.append(self._join(filtered[..., inner].permute(0, 3, 1, 4, 2, 5), 4))
+            filtered = inverse_window(change(torch.fft.rfft2(tiles[:, rows]), rows), self.side, inner, inner)
+            bands.append(self._join(filtered.permute(0, 3, 1, 4, 2, 5), 4))
         top, left = (self.fade // 2 - start for start in self._origin)
         joined = self._join(torch.cat(bands, 2)[..., left : left + self.size[1]], 2)
         return joined[:, :, top : top + self.size[0]]

@@ -13,7 +13,7 @@ from udctoolbox.camera.inverse import core_sum
 from udctoolbox.core.replay import replayed
 from udctoolbox.errors import InputError
 from udctoolbox.io.geometry import Window
-from udctoolbox.layers.blocks import block_means, depth_to_space, interpolated
+from udctoolbox.layers.blocks import block_means, channel_mean, depth_to_space, interpolated
 from udctoolbox.layers.grids import Size, enlarge, field, power_of_two, shrink, size_of, window
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.physical import CameraRestorer
@@ -202,7 +202,7 @@ class MobileGuided(CameraRestorer):
         inputs = window(inputs, 0, 0, *(n + -n % multiple for n in size))
         features = window(self.overview(self.overview_stem(inputs)), 0, 0, *size)
         # Away from lamps it is silent. There it could only learn its training frames' haze by heart.
-        lit = (cells[:, -2:].mean(1, keepdim=True) * _FLARE_GAIN).clamp(0.0, 1.0)
+        lit = (channel_mean(cells[:, -2:]) * _FLARE_GAIN).clamp(0.0, 1.0)
         return self.overview_head(features) * (_OVERVIEW_GAIN * lit), self.context(features) * lit
 
     def _refine(self, detail: Tensor, cells: Tensor, correction: Tensor, gains: Tensor, context: Tensor) -> Tensor:

@@ -117,7 +117,7 @@ class WholeFrameGuided(CameraRestorer):
             frame = frame.float().contiguous()
             inversion = invert_with_lamps(self.camera, frame, self.penalties)
             first, *others = inversion.estimates.split(self.channels, 1)
-            cells = shrink(first, 8).clamp(0, optics.peak)
+            cells = shrink(first, 8).clamp(0.0, float(optics.peak))
             level = cells.square().mean((1, 2, 3), keepdim=True).sqrt().clamp(min=_DIMMEST * optics.peak)
             others = [optics.displace(frame, -1) / _dimming(optics), inversion.dehazed, *others]
             rows, columns = ((torch.arange(n, device=frame.device) + 0.5) * (2 / n) - 1 for n in (height, width))
