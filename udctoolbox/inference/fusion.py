@@ -5,10 +5,11 @@ filter. If the history's variance is ``v`` times the frame's, its share of the n
 
     w = 1 / (1 + v + q + a D / N + b D / S + c M),    after which v becomes 1 - w.
 
-``D`` is the local energy of the difference between the two. ``N`` is the noise that a linear inverse would leave.
+``D`` is the local energy of the difference between the two, beyond what is usual over the frame. ``N`` is the noise
+that a linear inverse would leave.
 ``S`` is the local energy of the frame's own band: a network erases the noise where a scene is flat, so whatever the
-history holds there is a ghost. ``M`` is the mismatch of luma in the coarser bands, which marks occlusions and cuts;
-for chroma it includes that in the same band. Chroma is fused from half resolution down.
+history holds there is a ghost. ``M`` is the mismatch of luma in the coarser bands, which marks occlusions; for
+chroma it includes that in the same band. Chroma is fused from half resolution down. At a cut, ``q`` becomes large.
 """
 
 from dataclasses import dataclass
@@ -21,15 +22,17 @@ from udctoolbox.layers.grids import size_of
 from udctoolbox.layers.pyramids import halve, join, local_energy, recolour, rescale, split, typical, white_noise
 
 _HALVINGS = 6
-# q, a, b and c, each as its value in the finest band and its factor for each coarser one. These and the constants
-# below were fitted by gradient descent on PSNR and flicker, over simulated clips with cuts and three restorers.
-_LUMA = (0.027, 1.3), (0.5, 1.45), (0.17, 1.2), (0.19, 1.6)
-_CHROMA = (0.002, 1.3), (0.13, 1.55), (0.005, 1.0), (0.033, 1.0)
-_MISMATCH = 0.032, 1.33  # what D / N adds to M, which halves at each finer band
+# q, a, b, c and the usual D in medians, each as its value in the finest band and its factor for each coarser one. These
+# and the constants below were fitted to PSNR and flicker, over simulated clips with cuts and several restorers.
+_LUMA = (0.008, 1.8), (1.0, 1.3), (0.35, 1.0), (0.05, 2.5), (2.0, 0.6)
+_CHROMA = (0.001, 1.3), (0.25, 1.3), (0.004, 1.0), (0.005, 1.7), (1.8, 1.0)
+_MISMATCH = 0.06  # what D / N adds to M, which halves at each finer band
 _NOISE_DECAY = 0.4  # from band to band. White noise has 0.25, but demosaicing gathers it at low frequencies
 _FLATTEST = 0.015  # S is at least this times N
 # A codec erases the finest noise and leaves coarse errors. N rises to a multiple of D's median, up to their variance.
-_MEDIANS, _CODEC_VARIANCE = 5.0, 0.14 / 255**2
+_MEDIANS, _CODEC_VARIANCE = 9.0, 0.28 / 255**2
+_ERASED = 0.12 / 255**2  # white noise well below this, at half resolution, has been through a codec
+_CUT_BAND, _CUT = 4, 0.5  # at a cut, the difference in this band has this share of the frame's energy, or more
 _TINY = 1e-12
 
 
@@ -70,18 +73,22 @@ class Fusion:
     def _weigh(self, changes: list[Tensor], own: list[Tensor], noise: "_Noise") -> None:
         """Multiply each band of the history's difference from the frame by its share."""
         mismatch = changes[0].new_zeros(1, 1, 1, 1)
+        changed, shown = (bands[_CUT_BAND][:, :1].square().mean() for bands in (changes, own))
+        cut = (changed / (_CUT * shown + noise.codec + noise.white * _NOISE_DECAY ** (_CUT_BAND - 1))) ** 6
         for level, change in reversed(list(enumerate(changes))):
             for is_luma, channels in ((True, slice(1)), (False, slice(1, None)))[: change.shape[1]]:
-                q, a, b, c = (start * factor**level for start, factor in (_LUMA if is_luma else _CHROMA))
+                q, a, b, c, usual = (start * factor**level for start, factor in (_LUMA if is_luma else _CHROMA))
                 difference, detail = local_energy(change[:, channels]), local_energy(own[level][:, channels])
-                relative = difference / (expected := noise.in_band(level, difference))
+                median, white = typical(difference), noise.white * _NOISE_DECAY ** (level - 1)
+                expected = (_MEDIANS * median).minimum(noise.codec).maximum(white)
+                relative = difference.sub_((usual * median).minimum(2 * white)).relu_() / expected
                 excess = (difference / detail.add_(_FLATTEST * expected)).mul_(b).add_(relative, alpha=a)
                 if is_luma:
                     coarser = rescale(mismatch, size_of(difference))
                     for_chroma = coarser + excess
-                    mismatch = relative.mul_(_MISMATCH[0] * _MISMATCH[1] ** level).add_(coarser, alpha=0.5)
+                    mismatch = relative.mul_(_MISMATCH).add_(coarser, alpha=0.5)
                 excess.add_(coarser if is_luma else for_chroma, alpha=c).add_(self._variances.get((level, is_luma), 1))
-                share = excess.add_(1 + q).reciprocal_()
+                share = excess.add_(cut + (1 + q)).reciprocal_()
                 self._variances[level, is_luma] = 1 - share
                 change[:, channels].mul_(rescale(share, size_of(change)))
 
@@ -98,11 +105,9 @@ class _Noise:
     def of(cls, degraded: Tensor, restored: Tensor) -> "_Noise":
         """From luma at half resolution. The inverse's gain is the ratio of the two's detail, at a coarser scale."""
         before, after = (split(halve(image, 2), 1)[0].square().mean() for image in (degraded, restored))
-        gain = after / (before + _TINY)
-        return cls(gain * white_noise(degraded) + _TINY, gain * _CODEC_VARIANCE)
-
-    def in_band(self, level: int, difference: Tensor) -> Tensor:
-        return (_MEDIANS * typical(difference)).minimum(self.codec).maximum(self.white * _NOISE_DECAY ** (level - 1))
+        gain, white = after / (before + _TINY), white_noise(degraded)
+        erased = 1 / (1 + (white / _ERASED).square())
+        return cls(gain * white + _TINY, gain * erased * _CODEC_VARIANCE)
 
 
 def _opponent_colours(channels: int) -> Tensor:
