@@ -46,9 +46,9 @@ def make_clip(pan):
                 file.mux(video.encode(frame))
             file.mux(video.encode())
             for number, audio in enumerate(audios, 1):
-                tone = np.sin(np.arange(8 * times[-1], dtype=np.float32) * number / 5)[None] / 2
+                tone = np.sin(np.arange(8 * (times[-1] - min(times[0], 0)), dtype=np.float32) * number / 5)[None] / 2
                 sound = av.AudioFrame.from_ndarray(tone, "fltp", "mono")
-                sound.sample_rate, sound.pts = 8000, 0
+                sound.sample_rate, sound.pts = 8000, 8 * min(times[0], 0)
                 file.mux([*audio.encode(sound), *audio.encode()])
         return path
 

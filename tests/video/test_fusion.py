@@ -13,7 +13,7 @@ from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.degradations.video import H264
 from udctoolbox.io.images import to_tensor
 from udctoolbox.io.video import Clip
-from udctoolbox.layers.flow import warp
+from udctoolbox.layers import flow, pyramids
 
 SIZE = (128, 192)
 
@@ -75,10 +75,12 @@ def test_files_are_fused_as_a_stream_is(make_clip, pan):
     assert all(np.array_equal(ours.pixels, stream(frame)) for ours, frame in zip(Clip(result), noisy, strict=True))
 
 
-def test_both_ways_to_warp_agree(monkeypatch):
-    images, flow = torch.rand(2, 3, 20, 30), 0.2 * torch.randn(1, 2, 5, 8)
-    with_opencv = warp(images, flow)
-    assert torch.allclose(warp(images.double(), flow.double()).float(), with_opencv, atol=0.04)
+def test_a_gpus_operators_agree_with_opencvs(pan, monkeypatch):
+    dim = soft(pan(3, (75, 101))) / 4 + 0.01 * torch.randn(3, 3, 75, 101)
+    with_opencv = udctoolbox.VideoRestorer(brighten)(dim)
+    for module in (flow, pyramids):
+        monkeypatch.setattr(module, "suits_opencv", lambda image: False)
+    assert (udctoolbox.VideoRestorer(brighten)(dim) - with_opencv).abs().mean() < 3e-4
 
 
 def test_a_codecs_blotches_are_removed_and_a_raw_frame_is_left_alone(pan):

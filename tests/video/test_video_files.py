@@ -97,6 +97,12 @@ def test_frames_are_upright_but_restored_as_stored(make_clip, pan, degrees, flip
     assert np.allclose(seen[0] * 255, pan()[0], atol=0.01)
 
 
+def test_a_trimmed_clip_stays_trimmed(make_clip):
+    source = make_clip("a.mp4", times=[-400, -200, 0, 40, 80, 120], sounds=1)
+    for lossless in (False, True):
+        assert [float(frame.time) for frame in Clip(restore(source, lossless=lossless))] == [0, 0.04, 0.08, 0.12]
+
+
 def test_odd_sides_survive(make_clip, pan):
     source = make_clip("a.webm", pan(3, (37, 51)), "libvpx-vp9")
     assert np.abs(levels(restore(source, crf=4)) - levels(source)).mean() < 2

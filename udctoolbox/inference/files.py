@@ -124,7 +124,7 @@ def restore_files(
             result.failed[source] = f"{jobs[source]} exists and differs. Choose another folder, or pass --overwrite."
 
     with progress_bar() as bar:
-        list(read_ahead(write, restore_each()))
+        list(read_ahead(write, restore_each() if share else ()))
         for source in filter(is_clip, mine):
             try:
                 if jobs[source].exists() and not overwrite:

@@ -19,14 +19,14 @@ from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import scan_folder
 from udctoolbox.io.ycbcr import MATRICES, RGB, Planes
 
-SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".wmv")
+SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".m2ts")
 TRANSFERS = {"linear": 8, "srgb": 13}
 """The numbers of transfer curves in ITU-T H.273."""
 # Screens show BT.601, BT.709 and BT.2020 much as they show sRGB, and phones tag the same curve with any of them.
 _CURVES: dict[int, Curve | None] = {0: None, 2: None, 4: 2.2, 5: 2.8, 8: "linear", 16: "PQ", 18: "HLG"}
 _CURVES |= dict.fromkeys((1, 6, 7, 11, 12, 13, 14, 15), "srgb")
 # A playlist under a video's name could make FFmpeg read other files, or the network.
-_ONLY_FILES = {"format_whitelist": "mov,matroska,avi,mpegts,asf", "protocol_whitelist": "file"}
+_ONLY_FILES = {"format_whitelist": "mov,matroska,avi,mpegts", "protocol_whitelist": "file"}
 _FULL_RANGE = 2
 _SLACK_S = 0.1  # by which a whole file's packets may end before its stated duration, beyond one frame
 
@@ -151,7 +151,7 @@ class Clip:
 
     def _count(self, container: Any, video: Any) -> int:
         """The frames that are shown, from one pass over the packets. FFmpeg takes a missing end for the true one."""
-        listed, read, shown, end = len(video.index_entries), 0, 0, 0.0
+        listed, read, shown, start, end = len(video.index_entries), 0, 0, 0.0, 0.0
         with self._reading():
             for packet in container.demux():
                 if packet.is_corrupt:
@@ -159,11 +159,12 @@ class Clip:
                 if packet.size and packet.stream is video:
                     read, shown = read + 1, shown + (not packet.is_discard)
                 if packet.pts is not None:
+                    start = min(start, float(packet.pts * packet.time_base))  # sound may begin before zero
                     end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
         if read < listed:
             raise self._damaged(f"it lists {listed} frames, but holds {read}")
         stated = container.duration / 1e6 if container.duration and "matroska" in container.format.name else 0
-        if end < stated - _SLACK_S - 1 / self.rate:
+        if end - start < stated - _SLACK_S - 1 / self.rate:
             raise self._damaged(f"it should last {stated:.2f} s, but ends at {end:.2f} s")
         return shown
 

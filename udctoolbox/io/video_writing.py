@@ -46,7 +46,7 @@ def writing_clip(
     It is H.264, or HEVC above 8 bits, or FFV1 without a ``crf``. ``storage`` takes the place of the source's.
     """
     with atomic_path(path) as partial, ExitStack() as stack:
-        options = {"movflags": "+faststart+use_metadata_tags"} if path.suffix != ".mkv" else {}
+        options = {"movflags": "+faststart"} if path.suffix != ".mkv" else {}
         kind = {".mkv": "matroska", ".mov": "mov"}.get(path.suffix.lower(), "mp4")
         output = stack.enter_context(pyav().open(partial, "w", kind, container_options=options))
         writer = _Writer(output, *stack.enter_context(source.opened()), source, storage or source.storage, crf, preset)
