@@ -50,17 +50,19 @@ def encode(frames: list[ClipFrame], like: Clip, path: Path) -> Clip:
 def quality(options: argparse.Namespace, folder: Path) -> None:
     """Shots from a third and from two thirds of each clip, joined by cuts, on the camera's whole frame."""
     camera, count = udctoolbox.load(options.camera).to(pick_device()), options.frames or 12
-    names, pairs = [], []
+    camera.optics.steady, names, pairs = not options.unsteady, [], []
     for clip in (clips := [Clip(path) for path in options.clips]):
         for start in (len(clip) // 3, 2 * len(clip) // 3):
             names.append(f"{clip.path.stem} {start}")
             pairs += film(camera, islice(clip, start, start + count), clip.path, len(names), camera.frame_size)
     lossless, clean = zip(*pairs, strict=True)
-    cases = {"lossless": lossless, "H.264 CRF 20": encode(list(lossless), clips[0], folder / "crf20.mp4")}
+    cases = {"lossless": lossless}
+    if options.before:
+        cases["H.264 CRF 20"] = encode(list(lossless), clips[0], folder / "crf20.mp4")
     for name in options.model:
         for case, frames in cases.items():
             model, runtime, fusion, flicker, rows = ready(name), Runtime(), Fusion(), Flicker(), []
-            before = ready(options.before) if options.before and case != "lossless" else None
+            before = ready(options.before) if case != "lossless" else None
             for frame, truth in zip(frames, clean, strict=True):
                 image, reference = (to_tensor(half.pixels, model.device) for half in (frame, truth))
                 alone = restore_image(model, image, None, Geometry(), runtime, fusion=Fusion(enabled=False))
@@ -132,7 +134,8 @@ def main() -> None:
     parser.add_argument("clips", nargs="*")
     parser.add_argument("--model", action="append", help="default: lite-poled")
     parser.add_argument("--camera", default="camera-poled")
-    parser.add_argument("--before", help="a model that restores the compressed frames as photos, for comparison")
+    parser.add_argument("--before", help="adds H.264, and this model on its frames with no allowance for the codec")
+    parser.add_argument("--unsteady", action="store_true", help="draw the optics' jitter afresh for every frame")
     parser.add_argument("--frames", type=int)
     parser.add_argument("--work-dir", type=Path, help="keeps the 720p clips for the next run")
     options = parser.parse_args()

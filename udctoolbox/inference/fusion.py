@@ -52,6 +52,10 @@ class Fusion:
         """The next frame's result (1, C, H, W), given that frame and what the restorer made of it."""
         if not self.enabled:
             return restored
+        with torch.autocast(restored.device.type, enabled=False):
+            return self._fuse(degraded, restored)
+
+    def _fuse(self, degraded: Tensor, restored: Tensor) -> Tensor:
         basis, size = _opponent_colours(restored.shape[1]), size_of(restored)
         grey, luma, half = float(basis[0, 0]), recolour(basis[:1], restored), recolour(basis, halve(restored))
         if self._history and size_of(self._history[0]) != size:

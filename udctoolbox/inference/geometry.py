@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Literal
 
+import torch
 from torch import Tensor
 
 from udctoolbox.camera.blotches import remove_blotches
@@ -33,7 +34,8 @@ def restore_view(
     if camera is None or geometry is None:
         return runtime(restorer, frames)
     if compression == "video":
-        frames = remove_blotches(camera, frames, geometry.scale)
+        with torch.autocast(frames.device.type, enabled=False):
+            frames = remove_blotches(camera, frames, geometry.scale)
     else:
         frames = deblock(camera, frames, compression, geometry.scale)
     return camera.view(geometry).apply(partial(runtime, restorer), frames).clamp_(*restorer.info.input_range)

@@ -140,9 +140,7 @@ def _write_clips(
         note(f"{clip.path} is scaled and cut to frames of {size[1]}x{size[0]}.")
     if size and model.frame_size and size != model.frame_size:
         top, left = ((whole - side) // 4 * 2 for whole, side in zip(model.frame_size, size, strict=True))
-        note(
-            f"These frames are the middle of the camera's. Restore them with --window {left} {top} {size[1]} {size[0]}."
-        )
+        note(f"The frames show the middle of the sensor. Restore them with --window {left} {top} {size[1]} {size[0]}.")
     storage = replace(clip.storage, planes=Planes(bits=bits), transfer=TRANSFERS[model.info.input_space])
     seed = derive_seed(simulation.seed, name)
     frames = film(model, islice(clip, count), clip.path, seed, size, simulation.photo_space, f"uint{bits}")
