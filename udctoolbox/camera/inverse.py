@@ -97,24 +97,23 @@ def deblur(optics: FittedOptics, sharp: Tensor, noise: Tensor, penalties: Sequen
     frequency has a closed form (Sherman and Morrison).
     """
     weights, terms = optics.core_terms()
-    real, imaginary = terms[..., 0].contiguous(), terms[..., 1].contiguous()
+    # Spectra are transposed in between, because the inverse transform starts with their columns.
+    real, imaginary = (terms[..., n].mT.contiguous() for n in range(2))
     down, right = optics.tiling.frequencies(sharp.device)
-    roughness = (4 - 2 * down.cos() - 2 * right.cos()) / optics.scene_contrast / (1 - _GREY)
+    roughness = (4 - 2 * down[:, 0].cos() - 2 * right[:, None].cos()) / optics.scene_contrast / (1 - _GREY)
+    prior = torch.stack([penalty * roughness for penalty in penalties])[:, None]
+    diagonal, shared = prior + 1e-6, prior * (_GREY / optics.channels)
     precision = 1 / noise[:, None, None, :, None, None]
 
     def change(spectra: Tensor, rows: slice) -> Tensor:
         a, b = torch.tensordot(weights[rows], real, 1), torch.tensordot(weights[rows], imaginary, 1)
-        c, d = spectra.real, spectra.imag
+        c, d = spectra.real.mT.contiguous(), spectra.imag.mT.contiguous()
         weighted_a, weighted_b = a * precision, b * precision
         matched = (weighted_a * c).addcmul_(weighted_b, d), (weighted_a * d).addcmul_(weighted_b, c, value=-1)
-        power = (weighted_a * a).addcmul_(weighted_b, b)
-        estimates = []
-        for penalty in penalties:
-            inverse = (power + (penalty * roughness + 1e-6)).reciprocal_()
-            shared = roughness * (penalty * _GREY / optics.channels)
-            coupling = inverse * (shared / (1 - shared * inverse.sum(-3, keepdim=True)))
-            parts = [part * inverse for part in matched]
-            estimates.append([part.addcmul_(coupling, part.sum(-3, keepdim=True)) for part in parts])
-        return torch.complex(*(torch.cat(parts, -3) for parts in zip(*estimates, strict=True)))
+        inverse = ((weighted_a * a).addcmul_(weighted_b, b).unsqueeze(3) + diagonal).reciprocal_()
+        coupling = shared / (1 - shared * inverse.sum(-3, keepdim=True))
+        parts = (part.unsqueeze(3) * inverse for part in matched)
+        estimates = (part.addcmul_(inverse, coupling * part.sum(-3, keepdim=True)) for part in parts)
+        return torch.complex(*(part.flatten(3, 4).mT for part in estimates))
 
     return optics.tiling.apply(sharp, change)
