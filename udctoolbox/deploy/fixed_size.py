@@ -30,7 +30,9 @@ class FixedSize(TorchFunctionMode):
             torch.fft.rfft2: self._forward,
             inverse_window: self._inverse,
             torch.complex: lambda real, imag: _Spectrum(real, imag, self),
-            Tensor.__len__: lambda tensor: int(tensor.size(0)),
+            Tensor.__len__: partial(_size, dim=0),
+            Tensor.size: _size,
+            Tensor.shape.__get__: _size,  # type: ignore[attr-defined]
             Tensor.mT.__get__: lambda tensor: tensor.transpose(-2, -1),  # type: ignore[attr-defined]
             # The exporter loses track of shapes in its own versions of these, and then fails or adds operators.
             Tensor.expand: _expand,
@@ -45,8 +47,7 @@ class FixedSize(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if func in _READING_VALUES:
             raise NotImplementedError("The model branches on a value, which a trace would take for a constant.")
-        result = self.replacements.get(func, func)(*args, **kwargs or {})
-        return torch.Size(map(int, result)) if isinstance(result, torch.Size) else result
+        return self.replacements.get(func, func)(*args, **kwargs or {})
 
     def constant(self, key: Any, build: Callable[[], np.ndarray]) -> "_Spectrum":
         """Complex values that the graph holds once. The exporter would copy a plain constant for each use."""
@@ -63,18 +64,18 @@ class FixedSize(TorchFunctionMode):
         return self.constant(key, lambda: weights * np.exp(np.outer(rows, columns) * (2j * np.pi / period)))
 
     def _forward(self, image: Tensor, period: Size | None = None) -> "_Spectrum":
-        height, width = map(int, image.shape[-2:])
+        height, width = _size(image)[-2:]
         down, across = period or (height, width)
         waves = self._waves(range(width), range(0, -(across // 2) - 1, -1), across)
-        rows = _Spectrum(_product(image, waves.real), _product(image, waves.imag), self)
+        rows = _Spectrum(image @ waves.real, image @ waves.imag, self)
         return self._waves(range(0, -down, -1), range(height), down) @ rows
 
     def _inverse(self, spectrum: "_Spectrum", width: int, rows: slice, columns: slice) -> Tensor:
-        height, count = map(int, spectrum.real.shape[-2:])
+        height, count = _size(spectrum.real)[-2:]
         part = self._waves(range(height)[rows], range(height), height) @ spectrum
         twice = 2 * np.arange(count)[:, None] % width > 0  # these frequencies stand for their negatives too
         waves = self._waves(range(count), range(width)[columns], width, (1 + twice) / (height * width))
-        return _product(part.real, waves.real) - _product(part.imag, waves.imag)
+        return part.real @ waves.real - part.imag @ waves.imag
 
 
 @dataclass
@@ -90,7 +91,7 @@ class _Spectrum:
         return self._times(self.mode.constant(transfer, transfer.numpy), torch.mul)
 
     def __matmul__(self, other: "_Spectrum") -> "_Spectrum":
-        return self._times(other, _product)
+        return self._times(other, torch.matmul)
 
     def _times(self, other: "_Spectrum", times: Callable[[Tensor, Tensor], Tensor]) -> "_Spectrum":
         real = times(self.real, other.real) - times(self.imag, other.imag)
@@ -114,28 +115,28 @@ def _node(kind: str, shape: Sequence[int], *inputs: Tensor, **attributes: Any) -
 
 
 def _left_to_the_runtime(function: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return function(_node("Identity", list(map(int, tensor.shape)), tensor), *args, **kwargs)
+    return function(_node("Identity", _size(tensor), tensor), *args, **kwargs)
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    """Of a matrix and a batch of them, in either order."""
-    shape = [*map(int, (left if left.ndim > 2 else right).shape[:-2]), int(left.size(-2)), int(right.size(-1))]
-    return _node("MatMul", shape, left, right)
+def _size(tensor: Tensor, dim: int | None = None) -> Any:
+    """Under the tracer, a tensor's own sizes are tensors, and each adds nodes."""
+    shape = torch.Size(torch.ops.aten.size(tensor))
+    return shape if dim is None else shape[dim]
 
 
 def _expand(tensor: Tensor, *sizes: Any) -> Tensor:
-    if (shape := tuple(map(int, tensor.expand(*sizes).shape))) == tuple(map(int, tensor.shape)):
+    if (shape := _size(tensor.expand(*sizes))) == _size(tensor):
         return tensor
     return _node("Expand", shape, tensor, torch.tensor(shape))
 
 
 def _narrow(tensor: Tensor, dim: int, start: int, length: int) -> Tensor:
-    start %= (size := int(tensor.size(dim)))
+    start %= (size := _size(tensor, dim))
     return tensor if length == size else torch.ops.aten.slice(tensor, dim, start, start + length)
 
 
 def _unfold(tensor: Tensor, dim: int, size: int, step: int) -> Tensor:
-    starts, dim = range(0, int(tensor.size(dim)) - size + 1, step), dim % tensor.ndim
+    starts, dim = range(0, _size(tensor, dim) - size + 1, step), dim % tensor.ndim
     return torch.stack([_narrow(tensor, dim, start, size) for start in starts], dim).movedim(dim + 1, -1)
 
 
@@ -143,5 +144,5 @@ def _pad(tensor: Tensor, pad: Sequence[int], mode: str = "constant", value: floa
     if value or mode == "circular":
         return F.pad(tensor, pad, mode, value)
     ends = np.pad(np.array(pad, np.int64), (0, 2 * tensor.ndim - len(pad))).reshape(-1, 2)[::-1].T
-    shape = [int(length) + int(added) for length, added in zip(tensor.shape, ends.sum(0), strict=True)]
+    shape = [length + int(added) for length, added in zip(_size(tensor), ends.sum(0), strict=True)]
     return _node("Pad", shape, tensor, torch.from_numpy(ends.flatten()), mode_s=mode.replace("replicate", "edge"))
