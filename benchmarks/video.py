@@ -2,14 +2,15 @@
 
 python benchmarks/video.py quality CLIP... [--model M] [--before M]   fusion and H.264, on shots cut from clean clips
 python benchmarks/video.py speed CLIP [--model M]...                  a 720p clip from file to file
-python benchmarks/video.py memory CLIP [--model M]...                 the command's peak, at two lengths
+python benchmarks/video.py memory CLIP [--model M]...                 the command's time and peak, on Linux
 python benchmarks/video.py stream [--model M]...                      1080p frames in memory; needs no PyAV
 """
 
 import argparse
-import os
+import re
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
@@ -104,9 +105,13 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
         for count in (options.frames or 30, 10 * (options.frames or 30)):
             command = ["restore", name, clip_720p(options, folder, count), "--window", *WINDOW_720P, "--overwrite"]
             command = [sys.executable, "-m", "udctoolbox.tools", *map(str, command), "-o", str(folder / "out")]
-            _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-            assert status == 0
-            print(f"{name}, {count} frames: {usage.ru_maxrss / 1024:.0f} MB", flush=True)
+            started, child, peak = time.perf_counter(), subprocess.Popen(command, stdout=subprocess.DEVNULL), 0
+            while child.poll() is None:  # Linux's own peak for the child; rusage would count this process's too
+                found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text())
+                peak = int(found[1]) if found else peak
+                time.sleep(0.1)
+            assert child.returncode == 0
+            print(f"{name}, {count} frames: {peak / 1024:.0f} MB, {time.perf_counter() - started:.0f} s", flush=True)
 
 
 def stream(options: argparse.Namespace, folder: Path) -> None:
