@@ -15,7 +15,7 @@ import onnxruntime
 from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
 from onnxruntime.quantization.calibrate import TensorsData
 
-_PERCENTILES = (0.001, 99.999)  # a few hot pixels would otherwise set the ranges
+_PERCENTILES = (0.01, 99.99)  # hot pixels and the edges of lamps would otherwise leave few levels for the rest
 _MOST_VALUES = 500_000  # of a tensor, that are looked at
 
 
