@@ -79,6 +79,8 @@ def test_a_branch_on_the_size_is_not_traced_away_and_litert_names_what_it_lacks(
     torch.testing.assert_close(udctoolbox.restore("model.onnx", frame), frame.sin())
     with pytest.raises(udctoolbox.InputError, match="uses Sin"):
         udctoolbox.export(Branching(), "model.tflite", size=(256, 40))
+    with pytest.raises(udctoolbox.InputError, match="distill_phone_guided"):
+        udctoolbox.export("wiener-toled", "model.tflite")
     assert not Path("model.tflite").exists()
 
 

@@ -25,6 +25,8 @@ from udctoolbox.inference.exported import RUNTIMES, ExportedRestorer, require_ex
 from udctoolbox.io.colour import convert
 from udctoolbox.layers.grids import Size
 from udctoolbox.restorers.base import Restorer
+from udctoolbox.restorers.mobile import MobileGuided
+from udctoolbox.restorers.physical import CameraRestorer
 from udctoolbox.zoo.loading import ModelLike, load_as
 
 TOLERANCE = 1e-4
@@ -71,6 +73,11 @@ def export(
         raise InputError(f"A frame's height and width must be positive, not {size}.")
     if for_phones := output.suffix.lower() == ".tflite":
         require_litert_extra()
+        if isinstance(restorer, CameraRestorer) and not isinstance(restorer, MobileGuided):
+            raise InputError(
+                f"{type(restorer).__name__} needs Fourier transforms, which a .tflite export does not cover. Export it "
+                "as .onnx, or distil it with the config distill_phone_guided."
+            )
         if not size:
             raise InputError("A .tflite file is for frames of one size. Give --size HEIGHT WIDTH.")
     multiple, least = (1, 1) if size else (restorer.multiple, max(restorer.min_size, 2 * restorer.multiple))
