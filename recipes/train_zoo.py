@@ -1,10 +1,11 @@
-"""Trains a model of the zoo, or the same model without one pair, to score that pair for the model's card.
+"""Trains a model of the zoo, in two stages: without one pair, which it is then scored on, and with all pairs.
 
-    python recipes/train_zoo.py KIND PAIRS PHOTOS OUT [--without PAIR] [--steps N]
+    python recipes/train_zoo.py KIND PAIRS PHOTOS OUT --without PAIR [--start MODEL] [--steps N]
+    python recipes/train_zoo.py KIND PAIRS PHOTOS OUT --start OUT/KIND-CAMERA-without-PAIR.safetensors [--steps N]
 
 PAIRS is one camera's folder of pairs, named Toled or Poled. Run `guided` first: the other kinds use it or its camera.
 Each run writes OUT/KIND-CAMERA[-without-PAIR].safetensors, and beside it a .json with any held-out pair's scores.
-Then `python recipes/write_index.py OUT` updates the package. The batches are sized for a GPU.
+Then `python recipes/write_index.py OUT` updates the package. The runs are sized for a CPU.
 """
 
 import argparse
@@ -17,41 +18,51 @@ from typing import Any
 import udctoolbox
 
 LICENCE = "research use only (UDC 2020)"
-STEPS = dict(guided=2_000, lite=3_000, phone=3_000, dwformer=1_500)
-LARGE_BATCHES = {"batch_size": 16, "crop_size": 256, "deterministic": False}
-POOL = {"simulate.pool": 32, "simulate.refresh": 10}
-GUIDED = {"task.overview_rate": 0.05, "optimizer.lr": 7e-4}
-STUDENT = {"simulate.ratio": 0.9, "simulate.refresh": 20, "task.adapters.output": None}
-DWFORMER = {
-    "batch_size": 8,
-    "crop_size": 192,
-    "deterministic": False,
-    "optimizer": dict(type="AdamW", lr=2e-3, betas=(0.9, 0.99)),
-    "ema_decay": 0.99,
-    "simulate": dict(ratio=0.8, own_scenes=0.4, lamps=0.3, exposure=0.2, jpeg=0.1, pool=32, refresh=25),
-}
+STEPS = dict(guided=800, lite=2_500, phone=2_500, dwformer=500)
+GUIDED = {"optimizer.lr": 5e-4, "simulate.refresh": 32, "simulate.pool": 10, "task.overview_rate": 0.04}
+# On a CPU the teacher's output would triple the time of a step, and more steps are worth more.
+STUDENT = {"simulate.ratio": 0.9, "simulate.refresh": 60, "simulate.pool": 12, "task.adapters.output": None}
+DWFORMER = {"simulate": dict(ratio=0.7, own_scenes=0.4, lamps=0.3, exposure=0.2, jpeg=0.1, pool=8, refresh=50)}
+
+
+def with_camera(start: str, camera: Path, output: Path) -> Path:
+    """The start's network with another camera. A network that has none is put behind that camera's inverse."""
+    from udctoolbox.restorers.inverted import Inverted
+
+    old, new = udctoolbox.load(start), udctoolbox.load(camera)
+    if old.frame_size is None:
+        return udctoolbox.save(Inverted(camera=new, network=old), output)
+    model = type(old)(**(old.arguments | dict(camera=new)))
+    model.load_state_dict({n: w for n, w in old.state_dict().items() if not n.startswith("camera.")}, strict=False)
+    return udctoolbox.save(model, output)
 
 
 def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
-    kind, exclude = options.kind, [options.without] * bool(options.without)
+    kind, start, exclude = options.kind, options.start, [options.without] * bool(options.without)
     output, guided, camera = (options.out / f"{name}-{suffix}.safetensors" for name in (kind, "guided", "camera"))
     shared: dict[str, Any] = dict(steps=options.steps, work_dir=work_dir / "run")
+    overrides: dict[str, Any] = {}
     if kind == "guided":
+        if start:
+            sizes = {
+                f"model.{key}": value for key, value in udctoolbox.load(start).arguments.items() if key != "camera"
+            }
+            overrides = sizes | {"task.start": start}
         shared |= dict(exclude=exclude, input_space="linear", licence=LICENCE, photos=options.photos)
-        done = udctoolbox.adapt(options.pairs, output, overrides=LARGE_BATCHES | POOL | GUIDED, **shared)
+        done = udctoolbox.adapt(options.pairs, output, overrides=GUIDED | overrides, **shared)
         udctoolbox.save(udctoolbox.load(done.camera), camera)
         return output
     udctoolbox.align(options.pairs, work_dir / "pairs", exclude=exclude)
     shared |= dict(data=work_dir / "pairs", val="none")
-    photos = {"simulate.photos": str(options.photos)}
+    overrides["simulate.photos"] = str(options.photos)
+    if start:
+        file = with_camera(start, camera, work_dir / "start.safetensors")
+        overrides |= {"model": dict(load=str(file)), "optimizer.lr": 1e-3}
     if kind == "dwformer":
-        overrides: dict[str, Any] = DWFORMER | photos
-        if suffix.startswith("poled"):  # crops do not show where its haze comes from
-            overrides["model"] = dict(type="Inverted", camera=dict(load=str(camera)), network=dict(type="DWFormer"))
-        run = udctoolbox.train("dwformer_quick", generator=camera, overrides=overrides, **shared)
+        run = udctoolbox.train("dwformer_quick", generator=camera, overrides=DWFORMER | overrides, **shared)
     else:
         config = "distill_lite" if kind == "lite" else "distill_phone_guided"
-        run = udctoolbox.distill(config, guided, overrides=LARGE_BATCHES | POOL | STUDENT | photos, **shared)
+        run = udctoolbox.distill(config, guided, overrides=STUDENT | overrides, **shared)
     model = udctoolbox.load(run.model)
     model.info = replace(model.info, licence=LICENCE)
     return udctoolbox.save(model, output, half=True)
@@ -81,6 +92,7 @@ def main(arguments: list[str] | None = None) -> None:
     for name in ("pairs", "photos", "out"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--without", help="the pair to hold out and score")
+    parser.add_argument("--start", help="a model whose network gives the first weights")
     parser.add_argument("--steps", type=int)
     options = parser.parse_args(arguments)
     options.steps = options.steps or STEPS[options.kind]
