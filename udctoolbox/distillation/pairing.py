@@ -48,8 +48,8 @@ class Pairing(nn.Module):
         frame = torch.rand(1, student.channels, *next(iter(sizes), (side, side)))
         with torch.no_grad():
             own, other = student.eval().prepare(frame), teacher.eval().prepare(frame)
-        self.split = None if torch.equal(own, other) else own.shape[1]
-        """Where the teacher's channels begin in a prepared frame, unless both restorers prepare it alike."""
+        self.split = None if not any(adapters.values()) or torch.equal(own, other) else own.shape[1]
+        """Where the teacher's channels begin in a prepared frame, unless both prepare it alike or no adapter asks."""
 
         student_widths, teacher_widths = _widths(student, own), _widths(teacher, other)
         self.wirings: dict[str, Wiring] = {}
