@@ -110,7 +110,11 @@ def hidden_light(optics: FittedOptics, light: Tensor, clipped: Tensor) -> tuple[
             amplitude, image = amplitude + length * direction, image + length * change
         amplitude = amplitude.clamp(0.0, _MOST_HIDDEN * optics.peak)
         image = start + dehazed(amplitude * basis)
-    amplitude = _blur(amplitude * basis) / (_blur(basis) + 1e-9)  # it must not fade towards a lamp's edge
+    # Flare says little of how the light is spread within a lamp, and an uneven amplitude leaves grey patches in it.
+    sums = torch.stack([amplitude * basis, basis])
+    for _ in range(3):
+        sums = rows @ sums @ columns
+    amplitude = sums[0] / (sums[1] + 1e-9)
     flare = ((start - image) / level).mean(1, keepdim=True).clamp(min=0)
     return shape * enlarge(amplitude, cell, size_of(light)), enlarge(flare / (1 + flare), cell, size_of(light))
 
