@@ -9,7 +9,6 @@ import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
-from statistics import fmean
 
 from train_zoo import LICENCE
 
@@ -18,12 +17,13 @@ from udctoolbox.restorers.wiener import Wiener
 
 ZOO = Path(udctoolbox.__file__).with_name("zoo")
 DISPLAYS = {"toled": "T-OLED", "poled": "P-OLED"}
-# Each kind's description, the run that makes it, and its column in that run's leave-one-out scores.
+# Each kind's description, the run that makes it, and its column in that run's held-out scores.
 KINDS = {
     "guided": ("The best restorer for UDC 2020's {} camera", "guided", "restored"),
-    "lite": ("guided-{1}, distilled into a narrow network", "lite", "restored"),
+    "lite": ("A fast restorer for the {} camera, for video", "lite", "restored"),
+    "phone": ("A restorer for the {} camera that runs on a phone", "phone", "restored"),
     "wiener": ("Wiener deconvolution of that camera, with no network", "guided", "Wiener"),
-    "dwformer": ("DWFormer for the {} camera, briefly trained; any size", "dwformer", "restored"),
+    "dwformer": ("DWFormer behind the inverse of the {} camera, briefly trained", "dwformer", "restored"),
     "camera": ("The calibrated {} camera, to simulate pairs with", "guided", None),
 }
 
@@ -36,16 +36,13 @@ def card(kind: str, display: str, folder: Path) -> dict[str, object]:
         (wiener := Wiener(camera=camera)).info = replace(camera.info, description="")
         udctoolbox.save(wiener, source)
     shutil.copyfile(source, target)
-    folds = [json.loads(path.read_text()) for path in folder.glob(f"{run}-{display}-without-*.json")]
-    pairs = len(udctoolbox.load(folder / f"camera-{display}.safetensors").info.training_data)
-    if len(folds) != pairs:
-        raise SystemExit(f"{kind}-{display} needs a leave-one-out run for each of its {pairs} pairs.")
+    pairs = json.loads((folder / f"{run}-{display}.json").read_text())["pairs"]
+    fold = json.loads(next(folder.glob(f"{run}-{display}-without-*.json")).read_text())
     if method:
-        score, before = (fmean(fold["psnr"][column] for fold in folds) for column in (method, "input"))
-        scores = {"leave-one-out PSNR": f"{score:.2f} dB (input {before:.2f})"}
+        scores = {"held-out PSNR": f"{fold['psnr'][method]:.2f} dB (input {fold['psnr']['input']:.2f})"}
     else:
-        scores = {"leave-one-out PSNR of the predicted frame": f"{fmean(fold['prediction'] for fold in folds):.2f} dB"}
-    simulated = ", and frames simulated from them" * (kind not in ("camera", "wiener"))
+        scores = {"held-out PSNR of the predicted frame": f"{fold['prediction']:.2f} dB"}
+    simulated = ", and frames simulated from them and from open photos" * (kind not in ("camera", "wiener"))
     return {
         "kind": "restorer" if method else "generator",
         "description": description.format(DISPLAYS[display], display),
@@ -53,8 +50,8 @@ def card(kind: str, display: str, folder: Path) -> dict[str, object]:
         "sha256": hashlib.sha256(target.read_bytes()).hexdigest(),
         "licence": LICENCE,
         "training_data": f"{pairs} real pairs, research use only (UDC 2020; Zhou et al., CVPR 2021){simulated}",
-        "recipe": f"python recipes/train_zoo.py {run} {display.title()} OUT",
-        "scores": scores | {"method": "the same recipe without each pair in turn, scored on that pair"},
+        "recipe": f"python recipes/train_zoo.py {run} {display.title()} PHOTOS OUT",
+        "scores": scores | {"method": f"on pair {fold['name']}, before the last stage of the recipe adds that pair"},
     }
 
 
