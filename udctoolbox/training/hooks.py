@@ -87,7 +87,9 @@ class LogHook(Hook):
         if len(self.timings) <= 20 and self.timings[-1] - self.timings[0] < 30:
             return
         self.estimated = True
-        step_seconds = torch.tensor(self.timings, dtype=torch.float64).diff().median().item()
+        steps = torch.tensor(self.timings, dtype=torch.float64).diff()
+        # Most of the first few steps also fill the pool of simulated frames.
+        step_seconds = (steps.median() if len(steps) >= 20 else steps.min()).item()
         seconds = step_seconds * (runner.settings.steps - runner.state.step)
         if runner.settings.minutes:
             seconds = min(seconds, max(0, 60 * runner.settings.minutes - runner.state.seconds))
