@@ -132,5 +132,5 @@ def _draw(
     if rng.random() < 0.5:  # a lamp lights the wall around it, and that glow is no flare
         glow = (-distance.clamp(min=0) / glow_px).exp().sub_(math.exp(-4)).clamp_(min=0)
         region += glow * (region * rng.uniform(0, 2) + rng.uniform(0, 0.15))
-    cover = (0.5 - distance / rng.uniform(1, 2)).clamp(0, 1)
+    cover = (0.5 - distance / _log_uniform(rng, 0.2, 2)).clamp(0, 1)
     region += cover.pow(3) * colour + cover * (1 - region).clamp(min=0)

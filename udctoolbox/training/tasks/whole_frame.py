@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from udctoolbox.camera.optics import CLIPPED
@@ -78,6 +79,8 @@ class WholeFrame(Supervised):
         peak = self.model.camera.optics.peak
         white = batch.clean >= CLIPPED * peak
         target = torch.where(white, batch.clean, (batch.clean * gain).clamp(max=peak))
-        output = torch.where(white, target - _GREY_LAMP * (target - output).clamp(min=0), output)
+        # At a lamp's edge the factor would only make the lamp grow.
+        factor = _GREY_LAMP - (_GREY_LAMP - 1) * F.max_pool2d((~white).to(target), 5, 1, 2)
+        output = torch.where(white, target - factor * (target - output).clamp(min=0), output)
         output = batch.masked(output, target)
         return self.criteria(output - (1 - mean_weight**0.5) * (output - target).mean((2, 3), keepdim=True), target)
