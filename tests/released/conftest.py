@@ -45,7 +45,7 @@ class Golden:
     def zoo_output(cls, name):
         """A sample of what a zoo model makes of a frame that its camera simulated."""
         frame = cls.capture(name.partition("-")[2])
-        if name.startswith("dwformer"):
+        if name == "dwformer-toled":
             return udctoolbox.restore(name, frame[:128, :192], precision="fp32", device="cpu")[::5, ::5]
         return udctoolbox.restore(name, frame, precision="fp32", device="cpu")[::41, ::41]
 

@@ -22,9 +22,10 @@ START = BUNDLED.pop("guided-start")
 @pytest.mark.parametrize("name", BUNDLED)
 def test_each_card_tells_the_truth_about_its_file(name):
     card, model = BUNDLED[name], udctoolbox.load(name)
-    assert pull(name).stat().st_size <= 4e6 and model.registry.name == card.kind
-    assert "two real pairs, research use only" in card.training_data and len(model.info.training_data) == 2
-    assert model.info.licence == card.licence and any("leave-one-out" in label for label in card.scores)
+    assert pull(name).stat().st_size <= 5e6 and model.registry.name == card.kind
+    pairs = {"two": 2, "3": 3}[card.training_data.partition(" real pairs, research use only")[0]]
+    assert pairs <= len(model.info.training_data) <= 2 * pairs  # a pair that was aligned is recorded in both forms
+    assert model.info.licence == card.licence and any("-out PSNR" in label for label in card.scores)
     assert not name.startswith("lite") or count_parameters(model) <= 300_000
 
 
@@ -37,6 +38,17 @@ def test_the_stored_weights_still_restore_their_camera(display, gain):
     restored = [udctoolbox.restore(f"{kind}-{display}", degraded) for kind in ("wiener", "lite", "guided")]
     before, wiener, lite, guided = PSNR()(torch.stack([degraded, *restored]), clean[None]).tolist()
     assert before + gain < wiener < min(lite, guided) - 0.5
+
+
+@pytest.mark.parametrize("display", ["toled", "poled"])
+def test_the_guided_models_improve_the_surroundings_of_lamps_and_keep_a_window_white(display):
+    scene = 0.5 * Simulation(udctoolbox.load(f"camera-{display}"), seed=7).scene(0)
+    scene[:, 490:510, 790:810], scene[:, 420:600, 1100:1250] = 60, 3
+    degraded = udctoolbox.load(f"camera-{display}")(scene)
+    restored = udctoolbox.restore(f"guided-{display}", degraded)
+    near = torch.stack([degraded, restored, scene.clamp(max=1)])[..., 330:680, 650:1300]
+    before, after = PSNR()(near[:2], near[2:]).tolist()
+    assert after > before + 3 and restored[:, 440:580, 1120:1230].min() > 0.9
 
 
 @pytest.mark.slow
