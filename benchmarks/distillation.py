@@ -2,12 +2,13 @@
 
     python benchmarks/distillation.py PAIRS -o FOLDER [--teacher MODEL] [--seeds 0 1 2] [--rows alone output ...]
 
-PAIRS has a training and a validation split. Without --teacher, each seed first trains its own: a U-Net like the
-student, but deep enough to see the whole crop. Each run's result goes to FOLDER and is not made again, so seeds can run
-as parallel processes. At the end, all the results in FOLDER are ranked. Nothing is downloaded.
+PAIRS has a training and a validation split. Without --teacher, one is trained first: a U-Net like the student, but
+deep enough to see the whole crop. Each run's result goes to FOLDER and is not made again, so the same command continues
+after an interruption. At the end, all the results in FOLDER are ranked. Nothing is downloaded.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,8 +20,7 @@ import udctoolbox
 from udctoolbox.config import load_config, override
 from udctoolbox.evaluation.results import Result, write_result
 
-STUDENT = dict(type="PhoneUNet", widths=(32, 48, 88))
-TEACHER = dict(type="PhoneUNet", widths=(48, 64, 96, 128, 192))
+OPTIMIZER = dict(type="ConvMuon", lr=3e-3)  # which gets much further than Adam in a short run
 L1 = dict(l1=dict(type="L1"))
 FEATURE_ADAPTERS = {
     "features": dict(type="FeatureMatching", weight=0.01),
@@ -46,14 +46,18 @@ def last_stages(model: dict[str, Any]) -> list[str]:
     return known[model["type"]]
 
 
-def train(options: argparse.Namespace, seed: int, **changes: Any) -> tuple[Any, Result]:
-    """A run of the config distill_phone with another model and task."""
-    config = load_config("distill_phone") | dict(model=STUDENT, task=dict(type="Supervised", losses=L1)) | changes
+def unet(widths: list[int]) -> dict[str, Any]:
+    return dict(type="PhoneUNet", widths=widths)
+
+
+def train(options: argparse.Namespace, seed: int, steps: int, **changes: Any) -> tuple[Any, Result]:
+    """A run of the config distill_phone with another model, task and optimiser."""
+    config = load_config("distill_phone") | dict(task=dict(type="Supervised", losses=L1), optimizer=OPTIMIZER) | changes
     shared = dict(batch_size=options.batch_size, crop_size=options.crop_size, flips=True, deterministic=False)
     config = override(config, shared | {"validations": 1, "data.space": options.space})
     with TemporaryDirectory() as folder:
         run = udctoolbox.train(
-            config, data=options.pairs, steps=options.steps, seed=seed, work_dir=folder, device=options.device
+            config, data=options.pairs, steps=steps, seed=seed, work_dir=folder, device=options.device
         )
         assert run.result
         return udctoolbox.load(run.model), run.result
@@ -65,21 +69,26 @@ def keep(result: Result, path: Path) -> None:
     print(f"{path.stem}: {result['mean']['psnr']:.3f} dB in {result['training']['seconds']} s ({scores})", flush=True)
 
 
-def run_seed(options: argparse.Namespace, seed: int) -> None:
-    teacher_file = options.teacher or options.output / f"teacher.{seed}.safetensors"
-    if not (options.teacher or teacher_file.exists()):
-        teacher, result = train(options, seed, model=TEACHER, optimizer=dict(type="Adam", lr=1e-3))
-        keep(result, options.output / f"teacher.{seed}.json")
-        udctoolbox.save(teacher, teacher_file)
-    teacher = udctoolbox.load(teacher_file)
-    taps = list(zip(last_stages(STUDENT), last_stages(teacher.config()), strict=True))
+def find_teacher(options: argparse.Namespace) -> str:
+    """The teacher's name or file. Its score joins the results."""
+    source = options.teacher or options.output / "teacher.safetensors"
+    if not (options.teacher or source.exists()):
+        udctoolbox.save(train(options, 0, options.teacher_steps, model=unet(options.teacher_widths))[0], source)
+    result = udctoolbox.evaluate(source, options.pairs, split="val", device=options.device)
+    write_result(result, options.output / "teacher.json")
+    return str(source)
+
+
+def train_students(options: argparse.Namespace, teacher: str) -> None:
+    student = unet(options.student_widths)
+    taps = list(zip(last_stages(student), last_stages(udctoolbox.load(teacher).config()), strict=True))
     adapters = {name: adapter | dict(taps=taps) for name, adapter in FEATURE_ADAPTERS.items()}
     adapters["output"] = dict(type="OutputMatching", losses=L1)
-    for row in options.rows:
+    for row, seed in product(options.rows, options.seeds):
         if not (path := options.output / f"{row}.{seed}.json").exists():
             chosen = {name: adapters[name] for name in row.split("+") if name != "alone"}
-            task = dict(type="Distillation", teacher=dict(load=str(teacher_file)), losses=L1, adapters=chosen)
-            keep(train(options, seed, **(dict(task=task) if chosen else {}))[1], path)
+            task = dict(type="Distillation", teacher=dict(load=teacher), losses=L1, adapters=chosen)
+            keep(train(options, seed, options.steps, model=student, **(dict(task=task) if chosen else {}))[1], path)
 
 
 def main() -> None:
@@ -89,17 +98,16 @@ def main() -> None:
     parser.add_argument("--teacher", help="a restorer that has not seen the validation pairs")
     parser.add_argument("--seeds", type=int, nargs="*", default=[0, 1, 2])
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--student-widths", type=int, nargs="+", default=[32, 48, 88])
+    parser.add_argument("--teacher-widths", type=int, nargs="+", default=[48, 64, 96, 128, 192])
     parser.add_argument("--steps", type=int, default=3000)
+    parser.add_argument("--teacher-steps", type=int, default=10_000)
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--crop-size", type=int, default=288)
     parser.add_argument("--space", choices=["srgb", "linear"], default="srgb")
     parser.add_argument("--device")
     options = parser.parse_args()
-    if options.teacher:
-        result = udctoolbox.evaluate(options.teacher, options.pairs, split="val", device=options.device)
-        write_result(result, options.output / "teacher.json")
-    for seed in options.seeds:
-        run_seed(options, seed)
+    train_students(options, find_teacher(options))
     results = sorted(options.output.glob("*.json"))
     print(udctoolbox.leaderboard([f"{path.name.partition('.')[0]}={path}" for path in results]).markdown())
 
