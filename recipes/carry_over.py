@@ -13,10 +13,8 @@ import torch
 import udctoolbox
 from udctoolbox.restorers.whole_frame import WholeFrameGuided
 
-_INPUTS, _OLD_INPUTS = (
-    17,
-    (0, 1, 2, 12, 13, 14, 6, 7, 8),
-)  # of each pixel: the estimate, the sharp one, the dehazed frame
+_INPUTS = 17  # of each pixel
+_OLD_INPUTS = (0, 1, 2, 12, 13, 14, 6, 7, 8)  # where Guided's lie among them: the estimate, the sharp one, the dehazed
 _OUTPUT_RATIO = 8  # Guided's head is scaled by 0.1, and the new one by 0.05 times the brightness
 
 

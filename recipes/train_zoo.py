@@ -20,7 +20,7 @@ import udctoolbox
 LICENCE = "research use only (UDC 2020)"
 STEPS = dict(guided=800, lite=2_500, phone=2_500, dwformer=500)
 GUIDED = {"optimizer.lr": 5e-4, "simulate.refresh": 32, "simulate.pool": 10, "task.overview_rate": 0.04}
-# On a CPU the teacher's output would triple the time of a step, and more steps are worth more.
+# On a CPU the teacher's pass would take most of a step, so the students learn from the pairs alone.
 STUDENT = {"simulate.ratio": 0.9, "simulate.refresh": 60, "simulate.pool": 12, "task.adapters.output": None}
 DWFORMER = {"simulate": dict(ratio=0.7, own_scenes=0.4, lamps=0.3, exposure=0.2, jpeg=0.1, pool=8, refresh=50)}
 

@@ -45,7 +45,7 @@ def card(kind: str, display: str, folder: Path) -> dict[str, object]:
     simulated = ", and frames simulated from them and from open photos" * (kind not in ("camera", "wiener"))
     return {
         "kind": "restorer" if method else "generator",
-        "description": description.format(DISPLAYS[display], display),
+        "description": description.format(DISPLAYS[display]),
         "source": f"weights/{target.name}",
         "sha256": hashlib.sha256(target.read_bytes()).hexdigest(),
         "licence": LICENCE,
