@@ -13,7 +13,7 @@ def align(
     data: Annotated[Path, typer.Argument(help="A folder of pairs; all its splits are aligned.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for LQ/, HQ/ and masks/.")],
     input_space: Annotated[
-        str | None, typer.Option(help="Of the pairs: linear or srgb.", show_default="as they declare, or linear")
+        str | None, typer.Option(help="The pairs' colour space: linear or srgb.", show_default="as tagged, or linear")
     ] = None,
     display: Display = None,
     exclude: Exclude = None,

@@ -10,7 +10,10 @@ from udctoolbox.tools.common import MODEL_HELP, Device, Precision, print_table
 
 def bench(
     model: Annotated[str, typer.Argument(help=MODEL_HELP)],
-    size: Annotated[tuple[int, int] | None, typer.Option(metavar="HEIGHT WIDTH", show_default="1024 2048")] = None,
+    size: Annotated[
+        tuple[int, int] | None,
+        typer.Option(metavar="HEIGHT WIDTH", help="The frame to time.", show_default="the camera's, or 1024 2048"),
+    ] = None,
     precision: Precision = "auto",
     device: Device = None,
 ) -> None:

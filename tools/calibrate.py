@@ -18,10 +18,12 @@ def _unpaired(text: str, default: str | bool = False, **more: Any) -> Any:
 
 def calibrate(
     output: Annotated[Path, typer.Option("--output", "-o", help="The camera's .safetensors file.")],
-    data: Annotated[Path | None, typer.Argument(help="A folder of one or more pairs.")] = None,
+    data: Annotated[Path | None, typer.Argument(help="A folder of pairs in LQ/ and HQ/.")] = None,
     input_space: Annotated[
         str | None,
-        typer.Option(help="Of the frames: linear or srgb.", show_default="as the pairs declare or show, else linear"),
+        typer.Option(
+            help="The frames' colour space: linear or srgb.", show_default="as tagged or detected; linear without pairs"
+        ),
     ] = None,
     display: Display = None,
     exclude: Exclude = None,
@@ -30,11 +32,12 @@ def calibrate(
     device: Device = None,
     psf: Annotated[Path | None, _unpaired("A .npy PSF, or a folder of bracketed shots.", metavar="FILE")] = None,
     panel: Annotated[str | None, _unpaired("stripes, pentile, open or a mask image.", metavar="LAYOUT")] = None,
-    size: Annotated[tuple[int, int] | None, _unpaired("Of the camera's frames.", metavar="HEIGHT WIDTH")] = None,
+    size: Annotated[tuple[int, int] | None, _unpaired("The size of its frames.", metavar="HEIGHT WIDTH")] = None,
     transmission: Annotated[
-        str | None, _unpaired("The share of the light that arrives, as 0.4 or 0.5,0.5,0.3.", "the panel's, or 1")
+        str | None,
+        _unpaired("The share of light that the display passes, as 0.4 or as 0.5,0.5,0.3.", "the panel's, or 1"),
     ] = None,
-    bits: Annotated[int | None, _unpaired("The depth to which frames are rounded.", "8")] = None,
+    bits: Annotated[int | None, _unpaired("The bit depth to which frames are rounded.", "8")] = None,
     read_variance: shared.ReadVariance = None,
     shot_gain: shared.ShotGain = None,
     pitch_um: shared.Pitch = None,

@@ -13,11 +13,13 @@ from udctoolbox.tools.evaluate import Protocol
 
 def check(
     data: Annotated[Path, typer.Argument(help="A folder of pairs; all its splits are checked.")],
-    photos: Annotated[Path | None, typer.Option(help="Clean photos that must not show a test scene.")] = None,
+    photos: Annotated[
+        Path | None, typer.Option(help="Photos for simulation, to search for validation and test scenes.")
+    ] = None,
     protocol: Protocol = None,
     display: Display = None,
 ) -> None:
-    """Audit a dataset: orphans, mismatches, misalignment, clipping, ranges, duplicates and leaks."""
+    """Check a dataset for unmatched, damaged, misaligned, clipped or duplicate images, and for leaks between splits."""
     audit = udctoolbox.check(data, photos=photos, protocol=protocol, display=display)
     for line in audit.sets:
         print(f"Checked {line}")

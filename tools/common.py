@@ -8,16 +8,16 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-MODEL_HELP = "A zoo name, a model file or a work dir."
+MODEL_HELP = "A zoo name, a model file, or the work dir of a training run."
 
-Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1, ...", show_default="the best there is")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda, cuda:1, ...", show_default="a GPU if there is one")]
 Assignments = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key.")]
-Precision = Annotated[str, typer.Option(help="fp32, fp16 or bf16; auto reduces it only where that is safe.")]
-SelfEnsemble = Annotated[bool, typer.Option("--self-ensemble", help="Average over eight flips and turns.")]
-Exclude = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A pair to leave out.")]
+Precision = Annotated[str, typer.Option(help="fp32, fp16, bf16, or auto, which uses 16 bits where that is safe.")]
+SelfEnsemble = Annotated[bool, typer.Option("--self-ensemble", help="Average over eight flips and rotations.")]
+Exclude = Annotated[list[str] | None, typer.Option(metavar="NAME", help="A pair to leave out. Can be repeated.")]
 _PLUGIN = "A Python file or module that registers components of your own. Can be repeated."
 Plugins = Annotated[list[str] | None, typer.Option("--plugin", metavar="FILE_OR_MODULE", help=_PLUGIN)]
-Display = Annotated[str | None, typer.Option(help="toled or poled, where DATA holds both.")]
+Display = Annotated[str | None, typer.Option(help="toled or poled, if the dataset has pairs of both displays.")]
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

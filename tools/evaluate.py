@@ -11,21 +11,23 @@ from udctoolbox.core.ranks import is_first
 from udctoolbox.tools.common import Device, Display, Precision, SelfEnsemble, print_table
 from udctoolbox.tools.restore import Fuse, Mirror, Turn, Window
 
-PROTOCOL_HELP = "standard, udc2020 (the challenge's SSIM), synth, mipi2022, udc_sit or udc_vit."
+PROTOCOL_HELP = "The benchmark whose scoring rules to follow: standard, udc2020, synth, mipi2022, udc_sit or udc_vit."
 Protocol = Annotated[str | None, typer.Option(help=PROTOCOL_HELP, show_default="standard, or the dataset's own")]
 Metrics = Annotated[
     list[str] | None, typer.Option("--metric", help="A further metric: LPIPS, CIEDE2000, Flare, NIQE, ...")
 ]
-_SPACE = "linear or srgb: the pairs' colour space, from which a model's input is converted to its own."
-InputSpace = Annotated[str | None, typer.Option(help=_SPACE, show_default="what the files declare, else the model's")]
-_CAMERA = "A calibrated camera, or a model that holds one: adds how well each result explains its capture."
+_SPACE = "The pairs' colour space: linear or srgb. Images are converted to the model's own."
+InputSpace = Annotated[str | None, typer.Option(help=_SPACE, show_default="as tagged, or else the model's")]
+_CAMERA = (
+    "A calibrated camera, or a model that contains one. Adds a score of each result's consistency with its capture."
+)
 Camera = Annotated[str | None, typer.Option(help=_CAMERA)]
-Split = Annotated[str | None, typer.Option(help="train, val or test.", show_default="test, then val")]
+Split = Annotated[str | None, typer.Option(help="train, val or test.", show_default="test if it exists, or else val")]
 
 
 def evaluate(
     entry: Annotated[str, typer.Argument(help="A model, a folder of outputs, or a challenge results.mat or zip.")],
-    data: Annotated[Path, typer.Option(help="A folder of pairs, or of captures alone.")],
+    data: Annotated[Path, typer.Option(help="A folder of pairs, or of degraded images without clean ones.")],
     protocol: Protocol = None,
     metric: Metrics = None,
     camera: Camera = None,
@@ -41,7 +43,7 @@ def evaluate(
     self_ensemble: SelfEnsemble = False,
     device: Device = None,
 ) -> None:
-    """Score restored images against clean ones or without any, beside the untouched input."""
+    """Score a model or its outputs, and the untouched input for comparison."""
     from udctoolbox.evaluation.results import mask_note, score_table, write_result
 
     json = json if is_first() else None

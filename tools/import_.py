@@ -14,9 +14,14 @@ from udctoolbox.tools.common import Assignments
 def import_weights(
     weights: Annotated[Path, typer.Argument(help="A state dict, as .pth or .safetensors.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The model file to write.")],
-    kind: Annotated[str | None, typer.Option("--type", help="A restorer's name.", show_default="recognised")] = None,
+    kind: Annotated[
+        str | None,
+        typer.Option("--type", help="The registered restorer that the weights fit.", show_default="detected"),
+    ] = None,
     assignments: Assignments = None,
-    input_space: Annotated[str | None, typer.Option(help="What it was trained on.", show_default="linear")] = None,
+    input_space: Annotated[
+        str | None, typer.Option(help="The colour space of its training data: linear or srgb.", show_default="linear")
+    ] = None,
     licence: Annotated[str, typer.Option(help="The terms of use to store in the file.")] = "unspecified",
 ) -> None:
     """Turn bare weights into a model file. No code in them is run."""

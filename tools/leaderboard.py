@@ -11,12 +11,15 @@ from udctoolbox.tools.common import Device, print_table
 from udctoolbox.tools.evaluate import Camera, InputSpace, Metrics, Protocol, Split
 from udctoolbox.tools.restore import Mirror, Turn, Window
 
-_ENTRIES = "Models, folders of outputs, submissions or saved .json results. NAME=PATH names a row; seeds share a name."
+_ENTRIES = (
+    "Models, folders of outputs, submissions or saved .json results. "
+    "NAME=PATH names a row, and entries with the same name count as seeds of one method."
+)
 _OUTPUT = "Also write this table (.html, .md, .csv, .json, .tex) or figure (.pdf, .png). Can be repeated."
 _DATA = "A folder of pairs or of captures, or NAME=FOLDER. Can be repeated; {data} in an entry stands for each name."
-_DISPLAY = "toled or poled, where DATA holds both. Can be repeated, as --data can."
-_CROP = "A crop for the figure. Can be repeated."
-_RANK_BY = "A score or its metric: psnr, ssim, lpips, consistency, ..."
+_DISPLAY = "toled or poled, if the dataset has pairs of both displays. Can be repeated."
+_CROP = "A region to enlarge in the .pdf or .png figure. Can be repeated."
+_RANK_BY = "The score to rank by: psnr, ssim, lpips, consistency, ..."
 
 
 def leaderboard(
@@ -29,8 +32,10 @@ def leaderboard(
     protocol: Protocol = None,
     metric: Metrics = None,
     camera: Camera = None,
-    lpips: Annotated[bool, typer.Option(help="LPIPS takes a CPU core about 3 s a megapixel.")] = True,
-    rank_by: Annotated[str | None, typer.Option(help=_RANK_BY, show_default="psnr, or niqe on captures")] = None,
+    lpips: Annotated[bool, typer.Option(help="Add LPIPS, which downloads 553 MB once and is slow on a CPU.")] = True,
+    rank_by: Annotated[
+        str | None, typer.Option(help=_RANK_BY, show_default="psnr, or niqe without clean images")
+    ] = None,
     published: Annotated[list[str] | None, typer.Option(help="Quote published scores: toled, poled or synth.")] = None,
     split: Split = None,
     display: Annotated[list[str] | None, typer.Option(help=_DISPLAY)] = None,

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 _MASKS = (
     "stripes, pentile, open, a mask image (white is open), a measured .npy PSF, or a folder of bracketed shots. "
-    "Several layouts are ranked, and stripes:0.3 gives one its own open ratio."
+    "Give several layouts to rank them. A suffix, as in stripes:0.3, sets a layout's open ratio."
 )
-_OUTPUT = "A .npy file; its picture goes beside it. For several layouts, a folder."
+_OUTPUT = "A .npy file, which gets a preview image beside it. For several layouts, a folder."
 
 
 def _panel(text: str, default: str | bool) -> Any:
@@ -25,14 +25,16 @@ def _panel(text: str, default: str | bool) -> Any:
 
 
 Pitch = Annotated[float | None, _panel("The width on the display that the mask covers.", "168")]
-OpenRatio = Annotated[float | None, _panel("The open share of a built-in layout.", "0.2072")]
-Threshold = Annotated[float | None, _panel("Makes a mask image binary: 0 to 1.", "found for a photograph")]
+OpenRatio = Annotated[float | None, _panel("The share of a built-in layout's area that is open.", "0.2072")]
+Threshold = Annotated[
+    float | None, _panel("The level, from 0 to 1, that makes a mask image binary.", "Otsu's, for a photo")
+]
 Aperture = Annotated[float | None, _panel("The diameter of the lens's pupil.", "4")]
 FocalLength = Annotated[float | None, _panel("The lens's focal length.", "10")]
 Pixel = Annotated[float | None, _panel("The sensor's pixel size.", "2")]
-Wavelengths = Annotated[str | None, _panel("One for each channel.", "610,530,470")]
+Wavelengths = Annotated[str | None, _panel("The wavelength of each colour channel.", "610,530,470")]
 ReadVariance = Annotated[float | None, _panel("The noise's variance at black, where white is 1.", "5e-6")]
-ShotGain = Annotated[float | None, _panel("What white light adds to that variance.", "2e-4")]
+ShotGain = Annotated[float | None, _panel("The noise's variance per unit of light.", "2e-4")]
 
 
 def psf(
@@ -45,15 +47,17 @@ def psf(
     focal_length_mm: FocalLength = None,
     pixel_um: Pixel = None,
     wavelengths_nm: Wavelengths = None,
-    size: Annotated[int | None, typer.Option(help="The side of the PSF's window.", show_default="257")] = None,
-    exposures: Annotated[str | None, typer.Option(help="Of the shots, as 1,8,64.", show_default="estimated")] = None,
+    size: Annotated[int | None, typer.Option(help="The PSF's side, in pixels.", show_default="257")] = None,
+    exposures: Annotated[
+        str | None, typer.Option(help="The bracketed shots' relative exposures, as 1,8,64.", show_default="estimated")
+    ] = None,
     input_space: Annotated[
-        str | None, typer.Option(help="Of the shots: linear or srgb.", show_default="as they declare")
+        str | None, typer.Option(help="The shots' colour space: linear or srgb.", show_default="as tagged")
     ] = None,
     read_variance: ReadVariance = None,
     shot_gain: ShotGain = None,
 ) -> None:
-    """Compute a camera's point spread function from its display, fuse a measured one, or rank display layouts."""
+    """Compute a point spread function from a display's layout or from bracketed shots, or rank display layouts."""
     from udctoolbox.workflows import psf as workflow
 
     settings: dict[str, Any] = dict(

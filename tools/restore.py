@@ -10,9 +10,9 @@ import udctoolbox
 from udctoolbox.tools.common import MODEL_HELP, Device, Precision, SelfEnsemble
 
 Turn = Annotated[
-    int, typer.Option(help="Degrees clockwise by which the stored pixels are turned from the sensor's frame.")
+    int, typer.Option(help="The input was rotated clockwise by this many degrees, and has no orientation tag.")
 ]
-Mirror = Annotated[bool, typer.Option("--mirror", help="The stored pixels were mirrored, before any turn.")]
+Mirror = Annotated[bool, typer.Option("--mirror", help="The input was mirrored left to right, before any rotation.")]
 Window = Annotated[
     tuple[int, int, int, int] | None,
     typer.Option(metavar="LEFT TOP WIDTH HEIGHT", help="The part of the calibrated frame that a crop or zoom shows."),
@@ -23,17 +23,15 @@ Fuse = Annotated[bool, typer.Option(help="Fuse each frame of a clip with the ear
 def restore(
     model: Annotated[str, typer.Argument(help=MODEL_HELP)],
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, video files or folders.")],
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The results' folder, or a .zip: a 2020 challenge submission.")
-    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder, or a .zip for the UDC 2020 challenge.")],
     input_space: Annotated[
-        str | None, typer.Option(help="linear or srgb.", show_default="what the file declares, or else the model's")
+        str | None, typer.Option(help="The colour space: linear or srgb.", show_default="as tagged, or the model's")
     ] = None,
     turn: Turn = 0,
     mirror: Mirror = False,
     window: Window = None,
     bits: Annotated[
-        int | None, typer.Option(help="The depth of the data in 16-bit files, such as 12.", show_default="recognised")
+        int | None, typer.Option(help="The depth of the data in 16-bit files, such as 12.", show_default="detected")
     ] = None,
     dng: Annotated[bool, typer.Option("--dng", help="Save RAW inputs as DNG, not developed.")] = False,
     fuse: Fuse = True,

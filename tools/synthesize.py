@@ -17,12 +17,15 @@ def synthesize(
         Path | None, typer.Argument(help="Clean photos or clips.", show_default="procedural scenes")
     ] = None,
     count: Annotated[
-        int | None, typer.Option(help="Pairs to make, or frames of a clip.", show_default="one a photo, or 16")
+        int | None,
+        typer.Option(help="The number of pairs, or of a clip's frames.", show_default="one for each photo, or 16"),
     ] = None,
     seed: Annotated[int, typer.Option(help="Fixes the scenes and the noise.")] = 0,
     size: Annotated[tuple[int, int] | None, typer.Option(metavar="HEIGHT WIDTH", help="The frames' size.")] = None,
-    input_space: Annotated[str | None, typer.Option(help="Of the photos: srgb or linear.", show_default="srgb")] = None,
-    bits: Annotated[int, typer.Option(help="The files' depth: 8 or 16.")] = 8,
+    input_space: Annotated[
+        str | None, typer.Option(help="The photos' colour space: srgb or linear.", show_default="as tagged, or srgb")
+    ] = None,
+    bits: Annotated[int, typer.Option(help="The files' bit depth: 8 or 16.")] = 8,
     crf: Annotated[int | None, typer.Option(help="Compress degraded clips with H.264, from 1 (best) to 51.")] = None,
     lossless: Annotated[bool, typer.Option("--lossless", help="Save degraded clips as FFV1: the default.")] = False,
     assignments: Assignments = None,
