@@ -14,6 +14,14 @@ class DivergedError(RuntimeError):
     """Training produced a loss or a weight that is not finite."""
 
 
+def missing_extra(feature: str, extra: str) -> InputError:
+    """The error for a feature whose optional dependencies are not installed."""
+    return InputError(
+        f'{feature} needs the extra "{extra}". In a clone, run: pip install ".[{extra}]". '
+        f"With a wheel or a git URL, add [{extra}] to the command that installed the toolbox."
+    )
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
     """The error for a name outside ``choices``: it suggests the closest one, or lists them all."""
     by_lower = {choice.lower(): choice for choice in sorted(choices)}

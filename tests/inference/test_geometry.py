@@ -89,6 +89,8 @@ def test_a_window_is_prepared_once(monkeypatch):
     [
         ((128, 96), None, "128x96.*turned by 90.*--turn.*--mirror.*--window"),
         ((64, 64), None, "128x96.*--turn.*--mirror.*--window"),
+        ((36, 64), None, r"--window 0 12 128 72\.$"),
+        ((64, 36), None, r"for a crop\.$"),
         ((20, 20), (0, 0, 40, 20), "the window is 40x20"),
         ((20, 40), (100, 0, 40, 20), "reaches beyond"),
     ],

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, Literal
 
-from udctoolbox.errors import InputError
+from udctoolbox.errors import missing_extra
 
 
 def library(name: Literal["diffusers", "deepinv"]) -> Any:
@@ -11,6 +11,4 @@ def library(name: Literal["diffusers", "deepinv"]) -> Any:
     try:
         return import_module(name)
     except ModuleNotFoundError as error:
-        raise InputError(
-            f'Diffusion models need {error.name}. In the clone, run: pip install ".[diffusion]"'
-        ) from error
+        raise missing_extra("A diffusion model", "diffusion") from error

@@ -18,7 +18,7 @@ from torch import Tensor
 from udctoolbox.core.component import ModelInfo
 from udctoolbox.core.files import PathLike
 from udctoolbox.core.modelfile import METADATA_KEY
-from udctoolbox.errors import InputError
+from udctoolbox.errors import InputError, missing_extra
 from udctoolbox.restorers.base import Restorer
 
 NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
@@ -27,7 +27,7 @@ NO_TELEMETRY = "ORT_DISABLE_TELEMETRY"
 def require_export_extra() -> None:
     """Call this before importing onnxruntime. It sends telemetry unless a variable is set while it first loads."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise InputError('ONNX needs the export extra. In the clone, run: pip install ".[export]"')
+        raise missing_extra("ONNX", "export")
     if "onnxruntime" not in sys.modules and NO_TELEMETRY not in os.environ:
         os.environ[NO_TELEMETRY] = "1"
         try:
@@ -38,7 +38,7 @@ def require_export_extra() -> None:
 
 def require_litert_extra() -> None:
     if not find_spec("ai_edge_litert"):
-        raise InputError('A .tflite file needs the litert extra. In the clone, run: pip install ".[litert]"')
+        raise missing_extra("A .tflite file", "litert")
 
 
 class ExportedRestorer(Restorer):

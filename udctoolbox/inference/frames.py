@@ -84,7 +84,7 @@ class FrameRestorer:
         info, curve, geometry = self.restorer.info, frame.encoding.curve, self._geometry(frame)
         converting = self.input_space is None and not self.restorer.any_space
         if converting and curve is None:
-            yield f"Taking untagged files to be {info.input_space}, as the model's is; --input-space overrides that."
+            yield f"Taking untagged files to be {info.input_space}, like the model; --input-space overrides that."
         elif converting and curve != info.input_space and not frame.raw:
             declared = f"gamma {curve}" if isinstance(curve, float) else curve
             yield f"Files tagged {declared} are converted to {info.input_space} and back; --input-space overrides that."

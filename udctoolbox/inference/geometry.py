@@ -67,11 +67,22 @@ def _geometry(restorer: Restorer, size: Size, window: Window | None) -> Geometry
         return Geometry(window=(left, top, columns, rows), scale=size[1] / columns)
     expected = f"the window is {columns}x{rows}" if window else f"the model's camera was calibrated at {columns}x{rows}"
     turned = " It seems to be turned by 90 or 270 degrees." if _same_aspect(size, (columns, rows)) else ""
+    centred = "" if window or turned else _suggest_window(size, (rows, columns))
     raise InputError(
         f"The frame is {size[1]}x{size[0]}, but {expected}, and blur, haze and shading depend on the position on the "
         f"sensor.{turned} Say what was done to it: --turn DEGREES (clockwise), --mirror, or --window LEFT TOP WIDTH "
-        "HEIGHT for a crop."
+        f"HEIGHT for a crop.{centred}"
     )
+
+
+def _suggest_window(size: Size, sensor: Size) -> str:
+    """A phone's video is often a 16:9 band of the sensor that its 4:3 photos show whole."""
+    if (size[0] - size[1]) * (sensor[0] - sensor[1]) < 0:  # it may be turned as well
+        return ""
+    scale = min(sensor[0] / size[0], sensor[1] / size[1])
+    height, width = (max(1, round(side * scale)) for side in size)
+    left, top = (sensor[1] - width) // 2, (sensor[0] - height) // 2
+    return f" If it is the largest central crop of its shape, that is --window {left} {top} {width} {height}."
 
 
 def _same_aspect(first: Size, second: Size) -> bool:

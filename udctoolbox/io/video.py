@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from udctoolbox.core.files import PathLike
-from udctoolbox.errors import InputError
+from udctoolbox.errors import InputError, missing_extra
 from udctoolbox.io.colour import Curve
 from udctoolbox.io.encodings import Encoding
 from udctoolbox.io.frame import MAX_PIXELS, Frame
@@ -54,7 +54,7 @@ def pyav() -> Any:
     try:
         return import_module("av")
     except ModuleNotFoundError as error:
-        raise InputError('Video needs PyAV. In the clone, run: pip install ".[video]"') from error
+        raise missing_extra("Video", "video") from error
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from udctoolbox.core.host import keeping_environment
-from udctoolbox.errors import InputError
+from udctoolbox.errors import InputError, missing_extra
 from udctoolbox.metrics.base import Metric
 from udctoolbox.registry import METRICS
 
@@ -25,7 +25,7 @@ def deepinv_niqe(weights: str | None) -> Any:
         with keeping_environment():
             from deepinv.loss.metric import NIQE
     except ModuleNotFoundError as error:
-        raise InputError(f'NIQE needs {error.name}. In the clone, run: pip install ".[quality]"') from error
+        raise missing_extra("NIQE", "quality") from error
     from deepinv.utils import DownloadError
 
     try:

@@ -58,7 +58,7 @@ def calibrate(
         note(f"Aligned {len(findings.changed)} of {len(findings.fitted)} pairs. The report says what was corrected.")
     if input_space is None:
         evidence = "are" if space else "declare no colour space, and fit best as"
-        note(f"The pairs {evidence} {camera.info.input_space}; --input-space says otherwise.")
+        note(f"The pairs {evidence} {camera.info.input_space}; --input-space overrides that.")
     first = findings.pairs[findings.fitted[0]]
     if compression := first.degraded.header().compression or detect_compression(first.tensors()[0]):
         note("The pairs are JPEG-compressed, and the camera simulates that.")
