@@ -31,6 +31,7 @@ _PSF_FOLDER = re.compile(r"zte_new_\d+", re.IGNORECASE)
 _MAX_DEPTH, _SAMPLED = 4, 12
 ALIGNMENT_RECORD, MASKS = "alignment.json", "masks"
 """What ``udctool align`` writes beside LQ/ and HQ/. Without the record, a folder of masks is not ours to read."""
+SYNTHESIS_RECORD = "synthesis.json"
 
 TRAINING, VALIDATION, SCORING = ("train", None), ("val", "test", None, "train"), ("test", "val", None, "train")
 """Splits in order of preference; ``None`` stands for pairs whose folders name no split."""
@@ -65,9 +66,10 @@ class PairSet:
         )
 
     def pairs(self, peak: float = 1.0, encoding: str = "unit") -> list[Pair]:
-        origins = self._record().get("origins", {})
+        origins = {name: tuple(origin) for name, origin in self._record().get("origins", {}).items()}
+        simulated = is_simulated(self.degraded) or bool(self._record().get("simulated"))
         pairs = match(*self.images(), self.degraded, peak, encoding, self.masks())
-        return [replace(pair, origin=tuple(origins[pair.name])) if pair.name in origins else pair for pair in pairs]
+        return [replace(pair, origin=origins.get(pair.name), simulated=simulated) for pair in pairs]
 
     def masks(self) -> dict[str, LazyImage]:
         """The masks of aligned pairs, by name."""
@@ -102,6 +104,16 @@ class PairSet:
     def scene(self, name: str) -> str:
         """What pairs share if they are not independent: SYNTH's clean image, or the clip of a numbered frame."""
         return name.partition("/")[2] if len(self.psfs) > 1 else clip_of(name)
+
+
+def is_simulated(degraded: Path) -> bool:
+    """Whether ``udctool synthesize`` wrote this folder of degraded images, or a training demo did."""
+    folder = degraded.resolve().parent
+    if folder.parent.name == "demo_data" and (folder.parents[1] / "run.json").is_file():
+        return True
+    with suppress(OSError, ValueError, TypeError):
+        return degraded.resolve().name == "LQ" and "generator" in json.loads((folder / SYNTHESIS_RECORD).read_bytes())
+    return False
 
 
 def clip_of(name: str) -> str:

@@ -37,6 +37,8 @@ class Pair:
     """If the pair has been aligned, its ``fingerprint`` and ``scene_fingerprint`` from before."""
     grey: bool = False
     """Whether grey files keep one channel. Otherwise they become RGB."""
+    simulated: bool = False
+    """Whether it is known to come from a generator, and not from a camera."""
 
     def frames(self) -> tuple[Frame, Frame]:
         """The degraded and the clean half, checked, decoded and in one colour space. Their sizes may differ.

@@ -1,10 +1,10 @@
 """Captures that have no clean image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from udctoolbox.core.files import PathLike
-from udctoolbox.data.layouts import clip_of, find_sets
+from udctoolbox.data.layouts import clip_of, find_sets, is_simulated
 from udctoolbox.data.lazy import LazyImage, folder_images, mat_images
 from udctoolbox.data.pairs import Pair, match
 from udctoolbox.errors import InputError
@@ -31,7 +31,8 @@ class Captures:
     split = display = None
 
     def pairs(self, encoding: str) -> list[Pair]:
-        return [Unpaired(**vars(pair)) for pair in match(self.images, self.images, self.path, encoding=encoding)]
+        pairs, simulated = match(self.images, self.images, self.path, encoding=encoding), is_simulated(self.path)
+        return [Unpaired(**vars(replace(pair, simulated=simulated))) for pair in pairs]
 
     def encoding(self) -> str:
         return "unit"

@@ -10,7 +10,7 @@ from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device, pick_device
 from udctoolbox.core.files import PathLike, sha256
 from udctoolbox.core.ranks import gathered, my_share
-from udctoolbox.data.layouts import halves_in
+from udctoolbox.data.layouts import halves_in, is_simulated
 from udctoolbox.data.pairs import listing
 from udctoolbox.errors import InputError
 from udctoolbox.evaluation.entries import Capture, entry_name, holds_outputs
@@ -73,7 +73,8 @@ def evaluate_clips(
     whole: dict[str, tuple[ScoredImage, Sequence[Scores]]] = {
         k: v for part in gathered(scored) for k, v in part.items()
     }
-    dataset = {"path": str(data), "split": None, "display": None}
+    dataset: dict[str, object] = {"path": str(data), "split": None, "display": None}
+    dataset |= {"simulated": True} if is_simulated(halves_in(Path(data))[0]) else {}
     result = make_result(entry_name(entry), scorer.name, dataset, [whole[name][0] for name in pairs])
     for record in result["images"]:
         record["frames"] = list(whole[record["name"]][1])

@@ -110,6 +110,7 @@ class Evaluator:
         self.pairs = found.pairs(encoding=encoding)
         self.dataset: dict[str, Any] = {"path": str(data), "split": found.split, "display": found.display}
         self.dataset |= {} if self.paired else {"paired": False}
+        self.dataset |= {"simulated": True} if self.pairs[0].simulated else {}
         self.capture, self.device = capture, pick_device(device)
         self.consistency = None if camera is None else Consistency(camera, capture, self.device)
         self.memo = Memo(cache_dir("leaderboard"), cache and not package_was_edited())

@@ -43,6 +43,8 @@ class Splits:
     """Whether the validation pairs come from the run's own generator."""
     photos: list[str] = field(default_factory=list)
     """The fingerprints of the photos that scenes are made of."""
+    kinds: tuple[str, str] = ("real", "real")
+    """Whether the files of the training and of the validation pairs are ``real`` or ``simulated``."""
 
     @property
     def fingerprint(self) -> str:
@@ -91,6 +93,7 @@ def load_splits(settings: Settings, cache: Path, grey: bool = False) -> Splits:
     train_pairs, val_pairs = find_splits(settings, grey)
     notes, first = [], next(iter(train_pairs + (val_pairs or [])), None)
     encoding = first.encoding if first else settings.data.encoding or "unit"
+    kinds = _kind(train_pairs), _kind(val_pairs or train_pairs)
     if first and encoding != "unit":
         notes.append(f"Float images are taken to hold {ENCODINGS[encoding].summary}; the model will do the same.")
     if settings.simulated_share == 1:
@@ -98,7 +101,7 @@ def load_splits(settings: Settings, cache: Path, grey: bool = False) -> Splits:
             use = ", so they serve for validation" * (val_pairs is None)
             notes.append(f"With simulate.ratio=1, the pairs in {settings.data.train} are not trained on{use}.")
         val_pairs = train_pairs[-_MOST_HELD_OUT:] if val_pairs is None else val_pairs
-        return Splits([], cache_pairs(val_pairs, cache), notes, encoding, not (first or settings.data.val))
+        return Splits([], cache_pairs(val_pairs, cache), notes, encoding, not (first or settings.data.val), kinds=kinds)
 
     train = cache_pairs(train_pairs, cache)
     if val_pairs is not None:
@@ -121,7 +124,11 @@ def load_splits(settings: Settings, cache: Path, grey: bool = False) -> Splits:
     if not train:
         raise InputError("Every training scene is in the validation data too. Give other pairs with --val.")
     check_crop_size(train, settings.crop_size)
-    return Splits(train, val, notes, encoding)
+    return Splits(train, val, notes, encoding, kinds=kinds)
+
+
+def _kind(pairs: list[Pair]) -> str:
+    return "simulated" if any(pair.simulated for pair in pairs) else "real"
 
 
 def check_crop_size(pairs: list[CachedPair], crop_size: int) -> None:

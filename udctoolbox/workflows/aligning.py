@@ -72,6 +72,7 @@ def write_aligned(aligned: Aligned, folder: PathLike, prefix: str = "") -> Path:
     record = {
         "format": 1,
         "encoding": next(iter(pairs.values())).encoding,
+        "simulated": any(pair.simulated for pair in pairs.values()),
         "origins": {name: pair.origin for name, pair in pairs.items() if pair.origin},
         "changed": {name: aligned.changed[prefix + name] for name in pairs if prefix + name in aligned.changed},
         "rejected": {

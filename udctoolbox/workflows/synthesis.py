@@ -18,6 +18,7 @@ from udctoolbox.core.files import PathLike, make_folder, write_text
 from udctoolbox.core.ranks import gathered, my_share
 from udctoolbox.core.seeding import derive_seed
 from udctoolbox.core.threads import read_ahead
+from udctoolbox.data.layouts import SYNTHESIS_RECORD
 from udctoolbox.data.pairs import listing
 from udctoolbox.degradations.sensor import Quantise
 from udctoolbox.errors import InputError
@@ -32,7 +33,7 @@ from udctoolbox.io.ycbcr import Planes
 from udctoolbox.zoo.loading import ModelLike, generator_from_config, is_generator_config, load_as
 
 DEFAULT_COUNT = 16
-_RECORD, _HALVES = "synthesis.json", ("LQ", "HQ")
+_HALVES = ("LQ", "HQ")
 
 
 def synthesize(
@@ -168,7 +169,7 @@ def _claim(folder: Path, simulation: Simulation, dtype: str, more: Mapping[str, 
         **(more or {}),
     }
     text = json.dumps(record, indent=1)
-    stored = _read_record(folder / _RECORD)
+    stored = _read_record(folder / SYNTHESIS_RECORD)
     if any(any((folder / half).glob("[!.]*")) for half in _HALVES):
         if stored is None:
             raise InputError(f"{folder} already holds pairs from elsewhere. Choose another folder.")
@@ -177,7 +178,7 @@ def _claim(folder: Path, simulation: Simulation, dtype: str, more: Mapping[str, 
         same = changed == ["generator"] and stored.get("format") == 1 and _reproduces(simulation, folder, dtype)
         if changed and not same:
             raise InputError(f"The pairs in {folder} differ in their {' and '.join(changed)}. Choose another folder.")
-    write_text(make_folder(folder) / _RECORD, text)
+    write_text(make_folder(folder) / SYNTHESIS_RECORD, text)
     return folder
 
 
