@@ -45,6 +45,7 @@ def evaluate(
 ) -> None:
     """Score a model or its outputs, and the untouched input for comparison."""
     from udctoolbox.evaluation.results import mask_note, score_table, write_result
+    from udctoolbox.reports.page import SIMULATED
 
     json = json if is_first() else None
     if json:
@@ -73,3 +74,5 @@ def evaluate(
     print_table(*score_table(result))
     if masked := mask_note(result["images"]):
         print(masked)
+    if result["dataset"].get("simulated"):
+        print(SIMULATED)

@@ -40,6 +40,9 @@ def restore(
         int | None, typer.Option(help="The quality of clips, from 1 (best) to 51.", show_default="17")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")] = False,
+    report: Annotated[
+        bool, typer.Option("--report", help="Also write report.html, which compares the files before and after.")
+    ] = False,
     precision: Precision = "auto",
     self_ensemble: SelfEnsemble = False,
     device: Device = None,
@@ -49,17 +52,19 @@ def restore(
         input_space=input_space, overwrite=overwrite, precision=precision, self_ensemble=self_ensemble, device=device
     )
     if output.suffix.lower() == ".zip":
-        if turn or mirror or window or bits or dng:
-            raise udctoolbox.InputError("--turn, --mirror, --window, --bits and --dng need a folder as the output.")
+        if turn or mirror or window or bits or dng or report:
+            raise udctoolbox.InputError("--turn, --mirror, --window, --bits, --dng and --report need an output folder.")
         count = udctoolbox.write_submission(model, inputs, output, **options)
         print(f"Restored {count} image{'s' * (count > 1)} into {output}")
         return
     options |= dict(turn=turn, mirror=mirror, window=window, bits=bits, dng=dng, fuse=fuse, lossless=lossless, crf=crf)
-    done = udctoolbox.restore_files(model, inputs, output, **options)
+    done = udctoolbox.restore_files(model, inputs, output, report=report, **options)
     if done.written:
         from udctoolbox.io.video import is_clip
 
         counts = Counter("clip" if is_clip(path) else "image" for path in done.written)
         print("Restored", " and ".join(f"{n} {kind}{'s' * (n > 1)}" for kind, n in counts.items()), f"into {output}")
+    if done.report:
+        print(f"Report: {done.report}")
     if done.failed:
         raise udctoolbox.InputError("\n  ".join([f"{len(done.failed)} could not be restored:", *done.failed.values()]))

@@ -130,7 +130,9 @@ def test_the_command_writes_a_generator_and_its_report(udctool, make_pairs):
     outcome = udctool("calibrate", data, "-o", "out/camera.safetensors", "--licence", "mine")
     assert outcome.code == 0 and "Pair <odd> is not fitted" in outcome.err and "fit best as linear" in outcome.err
     page = Path("out/camera.html").read_text()
-    assert "&lt;odd&gt;" in page and all(word in page for word in ("PSF", "MTF", "Noise", "Residuals", "held-out"))
+    assert "&lt;odd&gt;" in page and all(
+        word in page for word in ("PSF", "MTF", "Noise", "Residuals", "The fit is good")
+    )
     camera = udctoolbox.load("out/camera.safetensors")
     fitted = sorted(fingerprint(*pair.pixels()) for pair in find_pairs(data) if pair.name != "<odd>")
     assert (camera.frame_size, camera.info.training_data, camera.info.licence) == ((96, 96), fitted, "mine")

@@ -49,11 +49,12 @@ def test_a_mask_image_gives_what_the_layout_does(udctool):
 
 
 def test_faint_side_lobes_show_in_the_preview():
-    from udctoolbox.workflows.psf_picture import log_view
+    from udctoolbox.reports.plots import draw_psf, new_plot
 
     psf = torch.zeros(3, 21, 21)
     psf[:, 10, 10], psf[:, 10, 18] = 1, 1e-5
-    assert log_view(psf)[0, 10, 18] > 0.15 and log_view(psf)[0, 0, 0] < 1e-6
+    draw_psf(axes := new_plot(), psf, decades=6)
+    assert (shown := axes.images[0].get_array())[10, 18, 0] > 0.15 and shown[0, 0, 0] < 1e-6
     assert (energy_radius(psf, 0.9), energy_radius(psf, 1.000005), energy_radius(psf, 2)) == (0, 8, None)
 
 

@@ -45,7 +45,7 @@ def test_one_table_spans_the_datasets_and_marks_the_best_two(standings):
     marks = [[re.match(r"\\\w+|--|", cell)[0] for cell in line.split(" & ")[-4::2]] for line in lines]
     assert marks == [[r"\textbf"] * 2, [r"\underline", ""], ["--", r"\underline"]]
     assert [r"\pm" in line for line in lines] == [True, False, False]
-    assert "| T-OLED PSNR | T-OLED SSIM | P-OLED PSNR |" in standings.markdown()
+    assert "| T-OLED PSNR (dB) | T-OLED SSIM | P-OLED PSNR (dB) |" in standings.markdown()
     assert standings.html().count('class="stage"') == 2
 
 

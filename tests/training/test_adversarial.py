@@ -40,7 +40,7 @@ def test_three_steps_to_one_and_an_exact_resume(config):
     whole = udctoolbox.train(config, work_dir="whole")
     checkpoint = load_checkpoint(Path("whole/checkpoints"))
     assert [checkpoint[f"optimizer.{name}"]["state"][0]["step"] for name in ("model", "discriminator")] == [6, 18]
-    assert set(whole.result["noise"]) == {"real", "generated"} and "4: generated" in whole.report.read_text()
+    assert set(whole.result["noise"]) == {"real", "generated"} and ">generated: PSNR" in whole.report.read_text()
     udctoolbox.train(config, work_dir="parts", overrides={"stop_after": 3})
     parts = udctoolbox.train(config, work_dir="parts", resume=True)
     torch.testing.assert_close(load_file(whole.model), load_file(parts.model), rtol=0, atol=0)

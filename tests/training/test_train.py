@@ -36,7 +36,7 @@ def test_a_run_learns_and_leaves_its_files(udctool, config_file, pairs):
     assert scored["seen_in_training"] == ["0", "1", "2", "3"]
     assert "&lt;b&gt;" in (folder / "report.html").read_text() and not (folder / "cache").exists()
     events = EventAccumulator(str(next(folder.rglob("events.out*")))).Reload()
-    assert [event.step for event in events.Scalars("val/psnr")] == [40, 80]
+    assert [event.step for event in events.Scalars("val/psnr")] == [0, 40, 80]
 
 
 def test_a_new_run_never_overwrites_an_old_one(udctool, config_file):

@@ -22,7 +22,7 @@ from udctoolbox.inference.images import restore_frames
 from udctoolbox.io.images import as_saved, to_tensor
 from udctoolbox.layers.padding import pad_to_multiple
 from udctoolbox.metrics.fidelity import PSNR
-from udctoolbox.reports.page import centre
+from udctoolbox.reports.pictures import centre
 
 _MOST_PAIRS = 4  # for the ranges, and again for the scores
 _RANGE_SIDE = 512

@@ -157,7 +157,7 @@ def score_table(result: Result, most: int | None = None) -> tuple[list[str], lis
     marks = dict.fromkeys(result.get("seen_in_training", ()), " (seen in training)")
     rows = [(image["name"] + marks.get(image["name"], ""), image["input"], image) for image in result["images"][:most]]
     rows.append((f"Mean of {len(result['images'])}", result["input"], result["mean"]))
-    header = ["Image", *(f"Input {label(name)}" for name in metrics), *map(label, metrics)]
+    header = ["Image", *(f"Input {column_title(name)}" for name in metrics), *map(column_title, metrics)]
     return header, [[name, *(format_score(m, half[m]) for half in halves for m in metrics)] for name, *halves in rows]
 
 
@@ -200,5 +200,17 @@ def in_decibels(metric: str) -> bool:
 
 
 def label(metric: str) -> str:
-    """A score's name in tables."""
+    """A score's name."""
     return _LABELS.get(metric, metric.upper())
+
+
+def column_title(metric: str) -> str:
+    """A score's name with its unit, for a table or an axis."""
+    return label(metric) + " (dB)" * in_decibels(metric)
+
+
+def stated_score(metric: str, value: float | None) -> str:
+    """A score with its name and unit, for a caption or a sentence."""
+    if value is None:
+        return ""
+    return f"{label(metric)} {value:.2f} dB" if in_decibels(metric) else f"{label(metric)} {value:.4f}"

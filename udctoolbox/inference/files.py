@@ -10,14 +10,15 @@ import numpy as np
 
 from udctoolbox.core.console import note, progress_bar
 from udctoolbox.core.devices import Device
-from udctoolbox.core.files import PathLike, make_folder, one_or_more
-from udctoolbox.core.ranks import gathered, my_share
+from udctoolbox.core.files import PathLike, check_output, make_folder, one_or_more
+from udctoolbox.core.ranks import gathered, is_first, my_share
 from udctoolbox.core.threads import read_ahead
 from udctoolbox.data.lazy import LazyImage, brightest_if_dim
 from udctoolbox.errors import InputError
 from udctoolbox.inference.clips import restore_clip
 from udctoolbox.inference.frames import FrameRestorer
 from udctoolbox.inference.images import ready
+from udctoolbox.inference.report import REPORT_NAME, write_report
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.formats import COMMON_SUFFIXES, FORMATS, LOSSLESS_SUFFIXES, RAW_SUFFIXES, encode, open_image
 from udctoolbox.io.frame import Frame
@@ -37,6 +38,7 @@ class Restored:
     """Why each of the other inputs was not restored."""
     skipped: list[Path] = field(default_factory=list)
     """The files in the folders that are neither images nor clips by their names."""
+    report: Path | None = None
 
 
 def restore_files(
@@ -54,6 +56,7 @@ def restore_files(
     lossless: bool = False,
     crf: int | None = None,
     overwrite: bool = False,
+    report: bool = False,
     precision: str = "auto",
     self_ensemble: bool = False,
     device: Device = None,
@@ -65,6 +68,7 @@ def restore_files(
     A video file is encoded at ``crf``, or as FFV1 if ``lossless``. With ``fuse``, its frames use the earlier ones.
 
     A bad file does not stop the others. An input is never overwritten, and another file only with ``overwrite``.
+    With ``report``, ``report.html`` in ``output`` shows the files before and after.
     """
     if bits is not None and not 9 <= bits <= 16:
         raise InputError(f"The data in a 16-bit file has 9 to 16 bits, not {bits}.")
@@ -75,6 +79,7 @@ def restore_files(
         note(passed_over(result.skipped))
     if jobs:
         make_folder(output)
+    page = check_output(Path(output, REPORT_NAME), ".html", by="restore") if report else None
     mine = my_share(list(jobs))
     share = [source for source in mine if not is_clip(source)]
 
@@ -89,6 +94,9 @@ def restore_files(
                 f"Taking the 16-bit files in {folder} to hold {depth}-bit data, from its range. --bits overrides that."
             )
         return depth
+
+    def depth_of(source: Path, frame: Frame) -> int:
+        return bits or (16 if apparent_bits(frame) == 16 else bits_in(source.parent))
 
     def fail(source: Path, error: InputError) -> None:
         result.failed[source] = str(error) if str(source) in str(error) else f"{source}: {error}"
@@ -111,8 +119,7 @@ def restore_files(
                 restore.keep_raw = jobs[source].suffix == ".dng"
                 if restore.keep_raw and not frame.raw:
                     raise InputError(f"{source} is not a RAW file, despite its name. Restore it without --dng.")
-                depth = bits or (16 if apparent_bits(frame) == 16 else bits_in(source.parent))
-                yield source, restore(frame, source, depth)
+                yield source, restore(frame, source, depth_of(source, frame))
             except InputError as error:
                 fail(source, error)
 
@@ -133,7 +140,12 @@ def restore_files(
             except InputError as error:
                 fail(source, error)
     result.failed = {source: why for failed in gathered(result.failed) for source, why in failed.items()}
-    result.written = [target for source, target in jobs.items() if source not in result.failed]
+    saved = {source: target for source, target in jobs.items() if source not in result.failed}
+    result.written, result.report = list(saved.values()), page
+    if page:
+        doubts = {name: why for part in gathered(restore.doubts) for name, why in part.items()}
+        if is_first():
+            write_report(page, restore, saved, result.failed, doubts, depth_of)
     return result
 
 

@@ -44,6 +44,8 @@ class FrameRestorer:
     """Whether a RAW frame comes back as one, or developed."""
     doubting: bool = False
     """Whether a note names each frame that plainly did not come from the model's camera."""
+    doubts: dict[str, str] = field(default_factory=dict)
+    """The reason that was given for each of those frames, by name."""
     fusion: Fusion | None = None
     """If it is set, the frames are those of one clip, in order."""
 
@@ -114,6 +116,7 @@ class FrameRestorer:
     def _note_doubt(self, name: object, frame: Tensor, restored: Tensor) -> None:
         camera = camera_in(self.restorer)
         if camera and frame.shape[-2:] == camera.frame_size and (reason := doubt(camera, frame, restored)):
+            self.doubts[str(name)] = reason
             remedy = "`udctool adapt` makes a model for another camera."
             note(f"{name} does not seem to come from this model's camera: {reason}. {remedy}")
 

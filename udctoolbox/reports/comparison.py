@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from udctoolbox.io.images import to_pixels
-from udctoolbox.reports.page import shrink
+from udctoolbox.reports.pictures import shrink
 
 _MOST_COLUMNS, _FRAME_PX, _DPI = 7, 1024, 300
 _TILE, _GAP, _LINE = 1.2, 0.05, 0.135  # inches: a crop's side, the space around it, and a line of text

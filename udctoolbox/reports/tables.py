@@ -1,10 +1,12 @@
 """Tables of text, and how they are written as Markdown and for Jupyter. Names stay text in both."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from udctoolbox.reports.page import render
+from udctoolbox.reports.templating import render
+
+_PHONE_LETTERS = 41
 
 
 class Cell(NamedTuple):
@@ -22,6 +24,14 @@ class Table(NamedTuple):
     header: list[str]
     rows: list[list[Cell]]
     notes: list[str]
+    highest_first: Collection[int] | None = None
+    """If a page lets the reader sort it: the columns in which higher is better."""
+
+    def is_wide(self) -> bool:
+        """Whether its columns would not fit across a phone, each as wide as its longest word."""
+        columns = zip(self.header, *self.rows, strict=True)
+        widths = [max((len(word) for cell in column for word in str(cell).split()), default=0) for column in columns]
+        return len(widths) > 2 and sum(widths) + len(widths) > _PHONE_LETTERS
 
 
 def notebook_html(tables: Sequence[Table]) -> str:

@@ -127,7 +127,7 @@ class ValidationLoop(BaseLoop):
         runner.visualizer.add_scalars(
             {f"val/{name}": value for name, value in mean.items() if value is not None}, step=step
         )
-        label = f"Step {step}" if step else "Step 0, the starting model"
+        label = f"Step {step}" + ", the starting model" * (not step and runner.settings.fine_tunes)
         message = f"{label}: validation PSNR {mean['psnr']:.2f} dB, SSIM {format_score('ssim', mean['ssim'])}"
         runner.logger.info(message)
         note(message)

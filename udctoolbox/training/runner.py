@@ -46,7 +46,7 @@ class State:
     contents: dict[str, str] = field(default_factory=dict)
     """Hashes of all the run's data, by kind."""
     start: dict[str, float] = field(default_factory=dict)
-    """The validation scores of the model that the run started from, if it loaded one."""
+    """The validation scores before the first step."""
     hardware: str = ""
     precision: str = "fp32"
     micro_batch: int = 1

@@ -45,7 +45,7 @@ def run_session(setup: Setup) -> Trainer:
         trainer.fit_hardware()
         has_kernels = device.type == "cpu" or state.precision == "bf16"
         task.speed_up(compiled=has_kernels and settings.compiles(device.type))
-        kind = "simulated" if setup.record.demo else "real"
+        kind = "simulated" if setup.record.demo else splits.kinds[0]
         data = [f"{len(splits.train)} {kind} pair{'s' * (len(splits.train) > 1)}"] * bool(splits.train)
         data += [f"generated pairs ({settings.simulated_share:.0%} of each batch)"] * bool(simulated)
         note(f"Training on {' and '.join(data)}, on {state.hardware} in {state.precision}. Work dir: {folder.path}")
@@ -53,7 +53,7 @@ def run_session(setup: Setup) -> Trainer:
             note(text)
         if state.micro_batch * processes < settings.batch_size:
             note(f"Gradients are accumulated over micro-batches of {state.micro_batch}, BatchNorm's batch size.")
-        if settings.fine_tunes and splits.val and state.step == 0:
+        if splits.val and state.step == 0:
             state.start = trainer.val_loop.score()
         with bar:
             trainer.train_loop.run()

@@ -150,3 +150,8 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def is_part_of_adapt(path: Path) -> bool:
+    """Whether a run or a report lies in the work dir of ``udctool adapt``, or in one of its folds."""
+    return any((folder / "adapt.json").is_file() for folder in path.resolve().parents[:2])

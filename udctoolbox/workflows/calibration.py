@@ -66,5 +66,7 @@ def calibrate(
     camera.info = replace(camera.info, encoding=encoding, licence=licence)
     if path and report:
         save(camera, path)
-        write_report(report, camera, findings)
+        options = [f"--display={display}"] * bool(display) + [f"--input-space={input_space}"] * bool(input_space)
+        verdict = write_report(report, camera, findings, data, [*options, *(f"--exclude={name}" for name in exclude)])
+        note(verdict.headline + f" {report} says why." * (verdict.tone != "good"))
     return Calibration(camera, findings, report)

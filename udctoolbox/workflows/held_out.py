@@ -1,7 +1,7 @@
 """Scoring an adapted model, judging it, and the page that shows the outcome."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean
@@ -21,12 +21,15 @@ from udctoolbox.io.colour import with_best_gain
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import as_saved, read_image, to_pixels, to_tensor, write_frame
 from udctoolbox.metrics.fidelity import PSNR
-from udctoolbox.reports.page import Report
+from udctoolbox.reports.page import SIMULATED, Report, Tone, Verdict, command_line, counted, named
+from udctoolbox.reports.pictures import Picture, Scene, Version
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.restorers.wiener import Wiener
 from udctoolbox.zoo.loading import ModelLike
 
 _MOST_COLOUR_PAIRS, _SIMULATED_PAIRS = 8, 2
+_SIMPLER = ("colour fit", "Wiener")
+_PAGES = {"camera.html": "The calibration of the camera", "training/report.html": "The training of the network"}
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ def simulated_pairs(camera: Camera, photos: PathLike | None) -> list[Pair]:
     for index in range(_SIMULATED_PAIRS):
         name, halves = f"simulated {index + 1}", simulation.pair(index, simulation.scene(index))
         degraded, clean = (LazyImage.of_array(name, to_pixels(half, "uint16")) for half in halves)
-        pairs.append(Pair(name, degraded, clean))
+        pairs.append(Pair(name, degraded, clean, simulated=True))
     return pairs
 
 
@@ -100,6 +103,12 @@ def _means(scores: Sequence[HeldOut], *, after_gain: bool = False) -> tuple[floa
     """The mean PSNR of the input and of the result."""
     rows = [score.psnr_after_gain if after_gain else score.psnr for score in scores]
     return fmean(row["input"] for row in rows), fmean(row["restored"] for row in rows)
+
+
+def _simpler_and_better(scores: Sequence[HeldOut]) -> list[str]:
+    """The baselines whose mean PSNR is above the model's, each with that mean."""
+    means = {method: fmean(score.psnr[method] for score in scores) for first in scores[:1] for method in first.psnr}
+    return [f"{key} ({means[key]:.2f} dB)" for key in _SIMPLER if key in means and means[key] > means["restored"]]
 
 
 @dataclass
@@ -150,31 +159,67 @@ class Outcome:
         return texts
 
     def write_report(self, path: Path, name: str, folder: Path, device: Device) -> None:
-        report, count = Report(f"Adaptation: {name}"), len(self.trained)
-        for text, warning in self.verdict():
-            report.text(text, warning=warning)
-        real = f"{count} real pair{'s' * (count > 1)} and on simulated ones"
-        report.text(f"Calibrated and trained on {real}." if count else "Trained on simulated frames alone.")
-        for unused, reason in self.rejected.items():
-            report.text(f"Pair {unused} is not used: {reason}.", warning=True)
-        for label, page in (("The calibration", "camera.html"), ("The training", "training/report.html")):
+        """Write the page for the model file ``name`` beside it, which was made in the work dir ``folder``."""
+        report = Report(f"Adaptation: {name}", self._opening(path.with_name(name)))
+        if self.held_out:
+            report.heading("Held-out pairs")
+        else:
+            report.heading("A training pair")
+            report.text("The model has seen this pair, so it looks better than a new photo will.")
+        report.viewer(self._scenes(device), len(self.held_out) or 1)
+        if self.held_out:
+            report.heading(f"{'Leave-one-out' if self.leave_one_out else 'Held-out'} PSNR (dB)")
+            text = "No pair here had a part in making the model that restores it."
+            text += " The colour fit is an affine map of colours, fitted to the training pairs." * bool(self.trained)
+            report.text(f"{text} Wiener is the calibrated camera's inverse, without a network.")
+            report.table(*score_table(self.held_out))
+            report.text("Gain-matched PSNR first gives each channel its best gain, which discounts exposure:")
+            report.table(*score_table(self.held_out, after_gain=True))
+        if self.rejected:
+            report.heading("Pairs that were not used")
+            report.table(["Pair", "Reason"], self.rejected.items())
+        report.heading("The steps of this job")
+        for page, label in _PAGES.items():
             if (folder / page).exists():
                 report.link(label, Path(os.path.relpath(folder / page, path.parent)))
-        if self.held_out:
-            report.heading(f"{'Leave-one-out' if self.leave_one_out else 'Held-out'} PSNR, dB")
-            report.text("Each row's pair had no part in making the camera, the network or the affine colour fit.")
-            report.table(*score_table(self.held_out))
-            report.text(
-                "After the best gain for each channel of each image, which discounts exposure and white balance:"
-            )
-            report.table(*score_table(self.held_out, after_gain=True))
-        report.heading(
-            "Held-out pairs" if self.held_out else "A training pair, which looks better than a new photo will"
-        )
-        restorer, outputs = ready(self.model, device), {fold.name: fold.output for fold in self.held_out}
-        for pair in [pair for pair in self.pairs if pair.name in outputs] or self.trained[:1]:
-            (degraded, clean), output = pair.tensors(), outputs.get(pair.name)
-            restored = read_image(output) if output else restore_frames(restorer, degraded[None].to(restorer.device))[0]
-            images = {f"{pair.name}: degraded": degraded, "restored": restored, "clean": clean}
-            report.images(images, restorer.info.input_space)
         report.write(path, by="adapt")
+
+    def _opening(self, model: Path) -> Verdict:
+        simulated, sentences = any(pair.simulated for pair in self.pairs), self.verdict()
+        reasons, warnings = ([text for text, warns in sentences if warns == kind] for kind in (False, True))
+        if better := _simpler_and_better(self.held_out):
+            warnings.append(f"A simpler method scores higher: {named(better)}. More --minutes or more pairs may help.")
+        tone: Tone = "doubtful" if warnings else "good"
+        pairs = counted(len(self.trained), "simulated pair" if simulated else "real pair")
+        frames = "frames that were simulated with the calibrated camera"
+        reasons.append(f"It was trained on {f'{pairs}, and on ' * bool(self.trained)}{frames}.")
+        warnings += [SIMULATED] * simulated
+        warnings += [f"These pairs were not used: {named(self.rejected)}."] * bool(self.rejected)
+        if self.failure():
+            headline = "The model is worse than no restoration, so it was not saved."
+            if not self.trained:
+                return Verdict("bad", headline, reasons, warnings, "Run the command again with more --minutes.")
+            next_step = "Check the pairs, and run the command again without the faulty ones, or with more --minutes."
+            return Verdict("bad", headline, reasons, warnings, next_step, command_line("check", "YOUR_PAIRS"))
+        if not self.held_out:
+            tone, headline = "neutral", "The model is ready, but it has not been scored on unseen pairs."
+        elif (gain := _means(self.held_out)[1] - _means(self.held_out)[0]) > 0:
+            headline = f"The model is ready. It improves unseen {'simulated ' * simulated}pairs by {gain:.2f} dB."
+        else:
+            tone, headline = "doubtful", "The model is ready, but it does not improve unseen pairs on average."
+        command = command_line("restore", model, "YOUR_PHOTOS", "-o", "restored", "--report")
+        return Verdict(tone, headline, reasons, warnings, "Restore your photos, and look at the results:", command)
+
+    def _scenes(self, device: Device) -> Iterator[Scene]:
+        restorer, folds = ready(self.model, device), {fold.name: fold for fold in self.held_out}
+        for pair in [pair for pair in self.pairs if pair.name in folds] or self.trained[:1]:
+            (degraded, clean), fold = pair.tensors(), folds.get(pair.name)
+            if fold and fold.output:
+                restored = read_image(fold.output)
+            else:
+                restored = restore_frames(restorer, degraded[None].to(restorer.device))[0]
+            scores = {method: f"PSNR {value:.2f} dB" for method, value in fold.psnr.items()} if fold else {}
+            upright, space = pair.degraded.header().geometry.from_sensor, restorer.info.input_space
+            images = {"input": degraded, "restored": restored, "clean": clean}
+            versions = [Version(k, Picture.of(upright(i), space), scores.get(k, "")) for k, i in images.items()]
+            yield Scene(pair.name, versions)

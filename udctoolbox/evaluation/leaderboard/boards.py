@@ -74,6 +74,11 @@ class Board:
 
         return notebook_html([board_table(self)])
 
+    def tests_of(self, row: Row) -> dict[str, Comparison]:
+        """A row's paired tests, by the other row's name."""
+        tests = (test for test in self.comparisons if row.name in (test.first, test.second))
+        return {test.second if test.first == row.name else test.first: test for test in tests}
+
     def worst(self, row: Row, count: int) -> list[dict[str, Any]]:
         """A row's worst images."""
         scored = [image for image in row.images if image.get(self.ranked_by) is not None]
@@ -170,6 +175,8 @@ def _board(runs: Sequence[Scored], ranked_by: str, higher: bool) -> Board:
     stated = {key: value for result in results for key, value in result["higher_is_better"].items()}
     known = directions([key for key in metrics if key not in stated]) | stated
     protocol, dataset = results[0]["protocol"], results[0]["dataset"]
+    if any(result["dataset"].get("simulated") for result in results):  # the same images, wherever they were read
+        dataset = dataset | {"simulated": True}
     return Board(protocol, dataset, metrics, ranked_by, higher, count, rows, comparisons, known)
 
 

@@ -13,11 +13,11 @@ from udctoolbox.data.pairs import Pair
 from udctoolbox.errors import InputError, unknown
 from udctoolbox.evaluation.entries import INPUT, Entry
 from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, Board
-from udctoolbox.evaluation.leaderboard.page import Previews, picture
+from udctoolbox.evaluation.leaderboard.previews import Previews, upright
 from udctoolbox.evaluation.leaderboard.tables import headings
 from udctoolbox.evaluation.results import label
 from udctoolbox.reports.comparison import Strip, Tile
-from udctoolbox.reports.page import viewable
+from udctoolbox.reports.pictures import viewable
 
 _IMAGES = 3  # of one dataset; of several, two each
 _SIDE_SHARE, _LEAST_SIDE = 6, 64  # a crop is a sixth of the shorter side, but at least 64 px
@@ -79,8 +79,8 @@ def _most_disputed(board: Board, previews: Previews, entries: Sequence[Entry]) -
 def _strip(board: Board, previews: Previews, entries: Sequence[Entry], crop: Crop, title: str) -> Strip:
     pair, metric = previews.evaluator.sheets[crop.image].pair, board.ranked_by
     degraded, clean = pair.pixels()
-    space = previews.evaluator.capture.input_space or pair.space() or "srgb"
-    images = [viewable(picture(pair, entry.output(pair, degraded, clean)), space) for entry in entries]
+    space = previews.space(pair)
+    images = [viewable(upright(pair, entry.output(pair, degraded, clean)), space) for entry in entries]
     left, top, side = crop.square or _most_different(images[_rivals(images)], pair)
     height, width = images[0].shape[1:]
     if left + side > width or top + side > height:
@@ -96,7 +96,7 @@ def _strip(board: Board, previews: Previews, entries: Sequence[Entry], crop: Cro
         Tile("Input" if e is INPUT else e.name, caption(e), image) for e, image in zip(entries, images, strict=True)
     ]
     if previews.evaluator.paired:
-        tiles.append(Tile("Ground truth", "", viewable(picture(pair, clean), space)))
+        tiles.append(Tile("Ground truth", "", viewable(upright(pair, clean), space)))
     tiles = [tile._replace(image=tile.image[:, top : top + side, left : left + side].clone()) for tile in tiles]
     return Strip.of(title, images[0], (left, top, side), tiles)
 

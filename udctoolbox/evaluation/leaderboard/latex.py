@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from udctoolbox.evaluation.leaderboard.boards import Board, Row
 from udctoolbox.evaluation.leaderboard.published import Quoted
 from udctoolbox.evaluation.leaderboard.tables import COSTS, across, costs_of, headings, quoted_table
-from udctoolbox.evaluation.results import in_decibels, label
+from udctoolbox.evaluation.results import column_title, in_decibels
 
 # LaTeX makes \@nodocument a \relax at \begin{document}, which tells whether the file is being \input.
 _OPENING = r"""% Compile this file as it is, or \input it into a document that loads booktabs.
@@ -89,7 +89,7 @@ def _caption(boards: Sequence[Board]) -> str:
 
 def _title(board: Board, metric: str) -> str:
     arrows = {True: r"\,$\uparrow$", False: r"\,$\downarrow$", None: ""}
-    return escape(label(metric)) + arrows[board.directions.get(metric)]
+    return escape(column_title(metric)) + arrows[board.directions.get(metric)]
 
 
 def _score(board: Board, row: Row | None, metric: str) -> str:

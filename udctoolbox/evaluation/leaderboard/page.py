@@ -1,142 +1,122 @@
-"""The leaderboard as one HTML file."""
+"""The leaderboard as one HTML page."""
 
-from collections.abc import Sequence
-from functools import cache
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-from torch import Tensor
-
-from udctoolbox.data.pairs import Pair
-from udctoolbox.evaluation.entries import INPUT, Entry
-from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, Board
+from udctoolbox.evaluation.leaderboard.boards import INPUT_NAME, Board, Row
+from udctoolbox.evaluation.leaderboard.previews import CLEAN, Previews
 from udctoolbox.evaluation.leaderboard.published import Quoted
-from udctoolbox.evaluation.leaderboard.tables import COSTS, board_table, quoted_table, summary_table, tests_table
-from udctoolbox.evaluation.results import format_score, label
-from udctoolbox.evaluation.scoring import Evaluator
-from udctoolbox.evaluation.sheets import Sheet
-from udctoolbox.io.images import encode, to_pixels, to_tensor
-from udctoolbox.reports.page import data_uri, figure_uri, new_figure, render, shrink
+from udctoolbox.evaluation.leaderboard.tables import (
+    COSTS,
+    board_table,
+    headings,
+    latency_note,
+    quoted_table,
+    summary_table,
+    tests_table,
+)
+from udctoolbox.evaluation.leaderboard.verdict import verdict
+from udctoolbox.evaluation.results import column_title, label, stated_score
+from udctoolbox.inference.cost import MACS_SIZE
+from udctoolbox.reports.page import Report
+from udctoolbox.reports.pictures import Scene, Version
+from udctoolbox.reports.plots import Axes, log_ticks, new_plot
 from udctoolbox.reports.tables import Cell, Table
 
-_WORST, _MOST_SHOWN, _LONGEST_PX = 3, 8, 2048
-_KEPT_PAIRS = 32
-_CLEAN = Entry("clean (reference)", lambda pair, degraded, clean: clean, lambda pair: "clean")
-
-
-class Previews:
-    """Pictures of outputs. On a small dataset a model's are kept as it is scored, so the page need not run it again."""
-
-    def __init__(self, evaluator: Evaluator, entries: Sequence[Entry]) -> None:
-        self.evaluator = evaluator
-        self.entries = {entry.name: entry for entry in reversed(entries)} | {INPUT_NAME: INPUT}
-        """The first run of each row."""
-        if len(evaluator.pairs) <= _KEPT_PAIRS and evaluator.memo.enabled:
-            evaluator.on_output = self._keep
-
-    def _keep(self, entry: Entry, sheet: Sheet, pixels: np.ndarray) -> None:
-        if (
-            entry.model is not None
-            and entry is self.entries[entry.name]
-            and self.evaluator.memo.read(_picture_key(entry, sheet)) is None
-        ):
-            self.evaluator.memo.write(_picture_key(entry, sheet), _jpeg(sheet.pair, pixels))
-
-    def score(self, name: str, entry: Entry, metric: str) -> float | None:
-        return self.evaluator.sheets[name].scores[entry].get(metric)
-
-    def uris(self, name: str, entries: Sequence[Entry]) -> list[str]:
-        sheet, memo, uris = self.evaluator.sheets[name], self.evaluator.memo, []
-        halves = cache(sheet.pair.pixels)
-        for entry in entries:
-            if not (jpeg := memo.read(key := _picture_key(entry, sheet))):
-                jpeg = _jpeg(sheet.pair, entry.output(sheet.pair, *halves()))
-                if entry.stamp(sheet.pair) == sheet.stamps.get(entry, "clean"):  # else it may have changed since
-                    memo.write(key, jpeg)
-            uris.append(data_uri(jpeg, "jpeg"))
-        return uris
-
-
-def _picture_key(entry: Entry, sheet: Sheet) -> object:
-    return "preview", sheet.key, sheet.stamps.get(entry, "clean")
-
-
-def _jpeg(pair: Pair, pixels: np.ndarray) -> bytes:
-    return encode(to_pixels(shrink(picture(pair, pixels), _LONGEST_PX)), ".jpeg")
-
-
-def picture(pair: Pair, pixels: np.ndarray) -> Tensor:
-    """RGB or grey (C, H, W), turned upright as the pair's files are shown."""
-    channels = [1, 0, 2] if pixels.shape[2] == 4 else [0, 1, 2] if pixels.shape[2] == 3 else [0]  # Gr, R, B, Gb
-    upright = pair.degraded.header().geometry.from_sensor(pixels)
-    return to_tensor(upright)[channels]
+_WORST, _MOST_SHOWN = 3, 8
+_NEAR = 0.06  # points that are closer than this share of a plot have their letters written together
 
 
 def page(boards: Sequence[Board], quoted: Sequence[Quoted], previews: Sequence[Previews | None]) -> str:
     """A board has ``previews`` if any of its entries was scored just now."""
-    sections = [
-        {
-            "table": board_table(board),
-            "tests": tests_table(board),
-            "plot": _plot(board),
-            "worst": _worst_table(board),
-            "viewer": _viewer(board, pictures) if pictures else None,
-        }
-        for board, pictures in zip(boards, previews, strict=True)
-    ]
-    quotes = quoted_table(quoted) if quoted else None
-    summary = summary_table(boards) if len(boards) > 1 else None
-    return render("leaderboard.html", title="Leaderboard", summary=summary, boards=sections, quoted=quotes)
+    report = Report("Leaderboard", verdict(boards))
+    if len(boards) > 1:
+        report.heading((summary := summary_table(boards)).title)
+        report.cells(summary)
+    for board, heading, pictures in zip(boards, headings(boards), previews, strict=True):
+        report.heading(f"Ranking on {heading}")
+        report.text(f"Data: {(ranking := board_table(board)).title}.")
+        report.cells(ranking)
+        if board.comparisons:
+            report.cells(tests := tests_table(board), fold=tests.title)
+        report.cells(worst := _worst_table(board), fold=worst.title)
+        if pictures:
+            report.heading("Before and after, on the best entries' worst images", level=3)
+            report.viewer(_scenes(board, pictures), board.dataset["pairs"])
+        _plot_costs(report, board)
+    if quoted:
+        report.heading((quotes := quoted_table(quoted)).title)
+        report.cells(quotes)
+    return report.html()
 
 
 def _worst_table(board: Board) -> Table:
     count, metric = min(_WORST, board.dataset["pairs"]), board.ranked_by
     rows = []
     for row in board.rows:
-        cells = [Cell(i["name"], i[metric], f"({format_score(metric, i[metric])})") for i in board.worst(row, count)]
+        cells = [Cell(image["name"], detail=stated_score(metric, image[metric])) for image in board.worst(row, count)]
         rows.append([Cell(row.name), *cells, *[Cell("-")] * (count - len(cells))])
-    return Table(f"Worst images, by {label(metric)}", ["Entry", *("Worst", "Second", "Third")[:count]], rows, [])
+    header = ["Entry", *("Worst", "Second", "Third")[:count]]
+    return Table(f"Each entry's worst images, by {label(metric)}", header, rows, [])
 
 
-def _viewer(board: Board, previews: Previews) -> dict[str, Any]:
+def _scenes(board: Board, previews: Previews) -> Iterator[Scene]:
     """The worst image of each of the best entries, then their second worst, until there are enough."""
     rows = [row for row in board.rows if row.name in previews.entries and row.name != INPUT_NAME][:_MOST_SHOWN]
     worst = [[image["name"] for image in board.worst(row, _WORST)] for row in rows]
-    names = list(dict.fromkeys(names[place] for place in range(_WORST) for names in worst if place < len(names)))
-    rows.insert(0, next(row for row in board.rows if row.name == INPUT_NAME))
-    entries, clean, images = [previews.entries[row.name] for row in rows], [_CLEAN] * previews.evaluator.paired, []
-    for name in names[:_WORST] or [previews.evaluator.pairs[0].name]:
-        scores = [previews.score(name, entry, board.ranked_by) for entry in entries]
-        uris = previews.uris(name, entries + clean)
-        captions = [f"{format_score(board.ranked_by, score)} {label(board.ranked_by)}" for score in scores]
-        images.append({"name": name, "uris": uris, "scores": [*captions, ""]})
-    return {"entries": [row.name for row in rows] + [entry.name for entry in clean], "images": images}
+    images = list(dict.fromkeys(names[place] for place in range(_WORST) for names in worst if place < len(names)))
+    entries = [(name, previews.entries[name]) for name in (INPUT_NAME, *(row.name for row in rows))]
+    entries += [(CLEAN.name, CLEAN)] * previews.evaluator.paired
+    for image in images[:_WORST] or [previews.evaluator.pairs[0].name]:
+        pictures = previews.pictures(image, [entry for _, entry in entries])
+        versions = [
+            Version(name, picture, stated_score(board.ranked_by, previews.score(image, entry, board.ranked_by)))
+            for (name, entry), picture in zip(entries, pictures, strict=True)
+        ]
+        yield Scene(image, versions)
 
 
-def _plot(board: Board) -> dict[str, Any] | None:
-    """Quality against each cost. An entry that is no model has no cost, and is a line."""
-    rows = [row for row in board.rows if row.rank]
-    if not any(row.cost for row in rows):
-        return None
-    from matplotlib.colors import to_hex
-    from matplotlib.ticker import LogLocator, NullFormatter
+def _plot_costs(report: Report, board: Board) -> None:
+    """Quality against each cost. Rows are told apart by letters, since ranks can be shared and colours run out."""
+    metric, rows = board.ranked_by, [row for row in board.rows if row.rank]
+    lettered = {_letters(index): row for index, row in enumerate(rows)}
+    captions = {
+        "parameters": "Dashed lines are entries without a measured cost, such as folders of outputs."
+        + " Vertical lines are the 95% intervals." * any(row.cost and row.intervals[metric] for row in rows),
+        "macs": f"Multiply-accumulate operations for {MACS_SIZE}x{MACS_SIZE} pixels.",
+        "latency_ms": latency_note(rows),
+    }
+    if keys := [key for key in COSTS if any(row.cost and row.cost[key] for row in rows)]:
+        report.heading("Quality against cost", level=3)
+    for key in keys:
+        title, unit = COSTS[key]
+        axes = new_plot(xlabel=title, ylabel=column_title(metric), xscale="log", ymargin=0.15)
+        _draw_rows(axes, lettered, metric, key, unit)
+        report.plot(axes, title.partition(" (")[0], captions[key])
 
-    metric, (figure, axes) = board.ranked_by, new_figure(len(COSTS), height=3.6)
-    colours = [to_hex(f"C{index}") for index in range(len(rows))]
-    for plot, (key, (title, unit)) in zip(axes, COSTS.items(), strict=True):
-        for row, colour in zip(rows, colours, strict=True):
-            mean = row.mean[metric]
-            if row.cost and (cost := row.cost[key] / unit):
-                plot.plot(cost, mean, "o", color=colour)
-                plot.vlines(cost, *(row.intervals[metric] or (mean, mean)), color=colour, alpha=0.5)
-                plot.annotate(str(row.rank), (cost, mean), xytext=(5, 4), textcoords="offset points")
-            else:
-                plot.axhline(mean, color=colour, linestyle="--", linewidth=1)
-        plot.set(xlabel=title, xscale="log", xmargin=0.15, ymargin=0.15)
-        plot.xaxis.set(
-            major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter=NullFormatter()
-        )
-        plot.grid(alpha=0.3)
-    axes[0].set_ylabel(label(metric))
-    # The legend is HTML, because matplotlib's font lacks most scripts and it reads "$" as mathematics.
-    return {"uri": figure_uri(figure, dpi=200), "legend": list(zip(rows, colours, strict=True))}
+
+def _draw_rows(axes: Axes, rows: dict[str, Row], metric: str, key: str, unit: float) -> None:
+    places = {}
+    for index, (letter, row) in enumerate(rows.items()):
+        mean, style = row.mean[metric], {"color": f"C{index}", "label": f"{letter}: {row.name}"}
+        if cost := row.cost and row.cost[key] / unit:
+            axes.plot(cost, mean, "o", **style)
+            axes.vlines(cost, *(row.intervals[metric] or (mean, mean)), color=style["color"], alpha=0.5)
+        else:
+            axes.axhline(mean, linestyle="--", linewidth=1, **style)
+        places[letter] = cost, mean
+    costs = [cost for cost, _ in places.values() if cost]
+    axes.autoscale_view()
+    axes.set_xlim(min(costs) / 2.5, max(costs) * 2.5)
+    log_ticks(axes.xaxis)
+    to_shares, groups = (axes.transScale + axes.transLimits).transform, dict[tuple[float, ...], list[str]]()
+    for letter, (cost, mean) in places.items():
+        point = tuple(to_shares((cost or axes.get_xlim()[0], mean)))
+        groups.setdefault(next((near for near in groups if math.dist(near, point) < _NEAR), point), []).append(letter)
+    for point, letters in groups.items():
+        axes.annotate(",".join(letters), point, (5, 4), axes.transAxes, "offset points", in_layout=False)
+
+
+def _letters(index: int) -> str:
+    """A to Z, then AA, as a spreadsheet names its columns."""
+    return (_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)

@@ -13,7 +13,7 @@ from udctoolbox.errors import InputError, unknown
 from udctoolbox.evaluation.entries import Capture, Entry
 from udctoolbox.evaluation.leaderboard.boards import Scored, board_key, find_column, make_boards
 from udctoolbox.evaluation.leaderboard.lineup import Data, Entries, fill_in, find_datasets, line_up
-from udctoolbox.evaluation.leaderboard.page import Previews
+from udctoolbox.evaluation.leaderboard.previews import Previews
 from udctoolbox.evaluation.leaderboard.published import PUBLISHED
 from udctoolbox.evaluation.leaderboard.standings import Standings
 from udctoolbox.evaluation.protocols import Scorer, asked_metric

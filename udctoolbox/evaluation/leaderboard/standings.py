@@ -13,7 +13,8 @@ from udctoolbox.core.files import PathLike, atomic_path, check_output, write_tex
 from udctoolbox.evaluation.leaderboard.boards import Board
 from udctoolbox.evaluation.leaderboard.figure import parse_crop, strips
 from udctoolbox.evaluation.leaderboard.latex import latex
-from udctoolbox.evaluation.leaderboard.page import Previews, page
+from udctoolbox.evaluation.leaderboard.page import page
+from udctoolbox.evaluation.leaderboard.previews import Previews
 from udctoolbox.evaluation.leaderboard.published import Quoted
 from udctoolbox.evaluation.leaderboard.tables import COSTS, board_table, quoted_table, remark, summary_table
 from udctoolbox.reports.comparison import comparison_figure

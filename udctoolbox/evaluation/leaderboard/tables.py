@@ -9,20 +9,22 @@ from typing import Any
 from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW, Board, Row
 from udctoolbox.evaluation.leaderboard.published import Quoted
 from udctoolbox.evaluation.leaderboard.statistics import FEWEST_SCENES, LEVEL
-from udctoolbox.evaluation.results import UNROUNDED, format_score, label, mask_note
+from udctoolbox.evaluation.results import UNROUNDED, column_title, format_score, label, mask_note
 from udctoolbox.inference.cost import MACS_SIZE
+from udctoolbox.reports.page import SIMULATED, named
 from udctoolbox.reports.tables import Cell, Table
 
 COSTS = {"parameters": ("Parameters (M)", 1e6), "macs": ("MACs (G)", 1e9), "latency_ms": ("Latency (ms)", 1)}
 QUOTED_TITLE = "Published scores: quoted, not measured, and not comparable with the ranking"
 _DISPLAYS = {"toled": "T-OLED", "poled": "P-OLED"}
+_SQUARE = f"{MACS_SIZE}x{MACS_SIZE}"
 
 
 def board_table(board: Board) -> Table:
     data = board.dataset
     facts = [data.get("path"), data.get("display"), data.get("split") and f"{data['split']} split", board.size()]
     title = f"{', '.join(str(fact) for fact in facts if fact)} ({data['fingerprint']}), protocol {board.protocol}"
-    header = ["Rank", "Entry", *map(label, board.metrics), *(name for name, _ in COSTS.values()), "Note"]
+    header = ["Rank", "Entry", *map(column_title, board.metrics), *(name for name, _ in COSTS.values()), "Note"]
     rows = [
         [
             Cell(str(row.rank or "-"), row.rank),
@@ -33,7 +35,13 @@ def board_table(board: Board) -> Table:
         ]
         for row in board.rows
     ]
-    return Table(title, header, rows, _notes(board))
+    return Table(title, header, rows, _notes(board), _highest_first([board], start=2))
+
+
+def _highest_first(boards: Sequence[Board], start: int) -> list[int]:
+    """Among the boards' score columns, which begin at ``start``, those in which higher is better."""
+    directions = (board.directions.get(metric, True) for board in boards for metric in board.metrics)
+    return [column for column, higher in enumerate(directions, start) if higher]
 
 
 def headings(boards: Sequence[Board]) -> list[str]:
@@ -70,14 +78,16 @@ def costs_of(rows: Sequence[Row | None], key: str) -> str:
 
 def summary_table(boards: Sequence[Board]) -> Table:
     """All the boards side by side."""
-    header = [f"{name} {label(key)}" for b, name in zip(boards, headings(boards), strict=True) for key in b.metrics]
+    titled = zip(boards, headings(boards), strict=True)
+    header = [f"{name} {column_title(key)}" for board, name in titled for key in board.metrics]
     lines = []
     for name, rows in across(boards).items():
         lines.append([Cell(name)])
         for board, row in zip(boards, rows, strict=True):
             cells = (_score(row, key) if row else Cell("-") for key in board.metrics)
             lines[-1] += [cell._replace(detail="(unranked)" * bool(row and row.unranked)) for cell in cells]
-    return Table("All datasets", ["Entry", *header], lines, ["Entries are in the order of their mean rank."])
+    notes = ["Entries are in the order of their mean rank."]
+    return Table("All datasets", ["Entry", *header], lines, notes, _highest_first(boards, start=1))
 
 
 def _score(row: Row, metric: str) -> Cell:
@@ -91,8 +101,7 @@ def _cost(cost: dict[str, Any] | None, key: str) -> Cell:
     if not cost:
         return Cell("-")
     value = cost[key] / COSTS[key][1]
-    other_size = key == "latency_ms" and tuple(cost["size"]) != (MACS_SIZE, MACS_SIZE)
-    detail = f"at {cost['size'][1]}x{cost['size'][0]}" if other_size else ""
+    detail = f"at {_timed_size(cost)}" if key == "latency_ms" else ""
     return Cell(f"{value:.0f}" if value >= 100 else f"{value:.3g}", value, detail)
 
 
@@ -100,16 +109,17 @@ def remark(board: Board, row: Row) -> str:
     """Why a row has no rank, or the ranks from which it does not differ significantly."""
     if row.unranked:
         return f"unranked: {row.unranked}"
-    tests = [test for test in board.comparisons if row.name in (test.first, test.second)]
-    if any(test.verdict == TOO_FEW for test in tests):
+    tests = board.tests_of(row)
+    if any(test.verdict == TOO_FEW for test in tests.values()):
         return TOO_FEW
-    tied = {name for test in tests if test.verdict != DIFFERENT for name in (test.first, test.second)} - {row.name}
-    ranks = dict.fromkeys(str(other.rank) for other in board.rows if other.name in tied)
-    return f"{TIED} from rank {', '.join(ranks)}" if ranks else ""
+    tied = [other.rank for other in board.rows if other.name in tests and tests[other.name].verdict != DIFFERENT]
+    ranks = dict.fromkeys(str(rank) for rank in tied if rank != row.rank)
+    texts = ["shares its rank"] * (row.rank in tied) + [f"{TIED} from rank {', '.join(ranks)}"] * bool(ranks)
+    return "; ".join(texts)
 
 
 def _notes(board: Board) -> list[str]:
-    notes = [f"Ranked by mean {label(board.ranked_by)}."]
+    notes = [f"Ranked by mean {label(board.ranked_by)}.", *[SIMULATED] * bool(board.dataset.get("simulated"))]
     if board.scenes < FEWEST_SCENES:
         notes[0] += (
             f" There are too few images to say that the order is more than chance: intervals and paired tests need"
@@ -139,8 +149,23 @@ def _notes(board: Board) -> list[str]:
             "An earlier release took these scores without rounding to 8 bits. Score again to rank with others."
         )
     if devices := sorted({row.cost["device"] for row in board.rows if row.cost}):
-        notes.append(f"MACs and latency are for one {MACS_SIZE}x{MACS_SIZE} image, timed on {', '.join(devices)}.")
+        notes.append(f"MACs are for {_SQUARE} pixels. {latency_note(board.rows)} Timed on {', '.join(devices)}.")
     return notes
+
+
+def latency_note(rows: Sequence[Row]) -> str:
+    """The frame sizes at which these rows' models were timed."""
+    sizes = list(dict.fromkeys(_timed_size(row.cost) for row in rows if row.cost))
+    if len(sizes) == 1:
+        return f"Latency is for one {sizes[0]} frame."
+    return (
+        f"Latencies are for frames of different sizes ({named(sizes)}), because a model that contains a camera is"
+        " timed on that camera's frame."
+    )
+
+
+def _timed_size(cost: dict[str, Any]) -> str:
+    return f"{cost['size'][1]}x{cost['size'][0]}"
 
 
 def tests_table(board: Board) -> Table:
@@ -156,8 +181,8 @@ def tests_table(board: Board) -> Table:
         ]
         for test in board.comparisons
     ]
-    header = ["Entry", "Against", f"Difference in {label(metric)}", "p", "Verdict", "Varied over"]
-    return Table("Paired tests", header, rows, [])
+    header = ["Entry", "Against", f"Difference in {column_title(metric)}", "p", "Verdict", "Varied over"]
+    return Table("Paired tests", header, rows, [], highest_first=[2] * board.higher_is_better)
 
 
 def quoted_table(quoted: Sequence[Quoted]) -> Table:
@@ -171,5 +196,6 @@ def quoted_table(quoted: Sequence[Quoted]) -> Table:
         ]
         for row in quoted
     ]
-    header = ["Dataset", "Method", "Split", "Quoted PSNR", "Quoted SSIM", "Parameters", "Source"]
-    return Table(QUOTED_TITLE, header, rows, ["Quoted SSIMs are in the convention of the protocol udc2020."])
+    header = ["Dataset", "Method", "Split", "Quoted PSNR (dB)", "Quoted SSIM", "Parameters", "Source"]
+    notes = ["Quoted SSIMs are in the convention of the protocol udc2020."]
+    return Table(QUOTED_TITLE, header, rows, notes, highest_first=[3, 4])

@@ -13,7 +13,8 @@ from udctoolbox.evaluation.noise import noise_curve
 from udctoolbox.generators.base import Generator
 from udctoolbox.io.colour import with_best_gain
 from udctoolbox.registry import GENERATORS, RESTORERS
-from udctoolbox.reports.page import Report, new_figure
+from udctoolbox.reports.page import Report
+from udctoolbox.reports.plots import new_plot
 from udctoolbox.restorers.base import Restorer
 from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Task, Update
 from udctoolbox.training.tasks.discriminators import DISCRIMINATORS
@@ -102,12 +103,11 @@ class Adversarial(Task):
             "real": noise_curve([sample.target for sample in samples]),
             "generated": noise_curve([sample.output for sample in samples]),
         }
-        figure, (plot,) = new_figure()
+        axes = new_plot(xlabel="signal (8-bit levels)", ylabel="standard deviation (8-bit levels)")
         for label, curve in curves.items():
-            plot.plot(curve["signal"], curve["deviation"], marker="o", label=label)
-        plot.set(xlabel="signal (8-bit levels)", ylabel="deviation (8-bit levels)", ylim=(0, None))
-        plot.legend()
+            axes.plot(curve["signal"], curve["deviation"], marker="o", label=label)
+        axes.set_ylim(bottom=0)
         report.heading("Noise")
-        report.text("The spread of the finest diagonal detail in the images above, which is mostly noise.")
-        report.figure(figure, "Noise against signal, real and generated")
+        caption = "It is estimated from the finest diagonal detail of the images above. The curves should coincide."
+        report.plot(axes, "Noise against signal", caption)
         return {"noise": curves}

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from udctoolbox.core.seeding import seeded
 from udctoolbox.diffusion.noising import reverse_states, with_known_noise
 from udctoolbox.errors import InputError
-from udctoolbox.reports.page import Report, centre
+from udctoolbox.reports.page import Report
+from udctoolbox.reports.pictures import centre
 from udctoolbox.restorers.diffusion import Diffusion
 from udctoolbox.training.task import TASKS, Batch, Losses, Sample, Update
 from udctoolbox.training.tasks.supervised import Supervised
