@@ -62,6 +62,7 @@ class Runtime:
             frames, direct = frames.contiguous(memory_format=torch.channels_last), in_eval_mode(restorer).restore_part
             if not direct:
                 frames = pad_to_multiple(in_eval_mode(restorer).prepare(frames), restorer.multiple, restorer.min_size)
+                frames = frames.contiguous(memory_format=torch.channels_last)  # here, so that the other copy is freed
             # A one-step restorer compiles nothing, so the frames of a long job need not be large for bf16 to pay.
             pixels = max(height * width, self._expected if direct else 0)
             for precision in self._precisions(restorer, frames.device, pixels):

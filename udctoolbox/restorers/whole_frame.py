@@ -123,6 +123,7 @@ class WholeFrameGuided(CameraRestorer):
             rows, columns = ((torch.arange(n, device=frame.device) + 0.5) * (2 / n) - 1 for n in (height, width))
             parts = [first / level - 1, *((other - first).mul_(_DIFFERENCE_GAIN / level) for other in others)]
             maps = [inversion.clipped, inversion.flare, rows[:, None], columns, level]
+            del inversion, first, others  # at 12 MP they hold 0.9 GB
             return torch.cat([*parts, *(plane.expand(count, 1, height, width) for plane in maps)], 1)
 
     def forward(self, prepared: Tensor, overview: Tensor | None = None) -> Tensor:
@@ -171,7 +172,9 @@ class WholeFrameGuided(CameraRestorer):
             with torch.autocast(prepared.device.type, dtype, enabled=dtype != torch.float32):
                 overview = self._reduce(prepared)
                 shared = overview, *self.overview(overview[:, :-1])
-                return tiled(lambda tile: self.refine(tile, *shared), prepared, _TILE_PIXELS, self.multiple)
+                crowded = prepared.is_cpu and prepared[0, 0].numel() > 2 * _TILE_PIXELS  # the frame itself needs room
+                most = _TILE_PIXELS // 2 if crowded else _TILE_PIXELS
+                return tiled(lambda tile: self.refine(tile, *shared), prepared, most, self.multiple)
 
         return run
 
