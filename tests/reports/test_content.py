@@ -7,6 +7,7 @@ import shlex
 import shutil
 from io import BytesIO
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -155,6 +156,13 @@ def test_restore_shows_the_same_frame_of_a_clip_and_of_its_result(identity_file)
         container.mux(stream.encode())
     page = udctoolbox.restore_files(identity_file, "clip.mkv", "out", lossless=True, fuse=False, report=True).report
     assert "clip.mkv, frame 15" in text_of(page) and np.unique(pictures_in(page)).tolist() == [140]
+
+
+def test_restore_names_a_photo_from_another_camera(model_file, pairs, monkeypatch):
+    monkeypatch.setattr("udctoolbox.inference.frames.camera_in", lambda _: SimpleNamespace(frame_size=(32, 48)))
+    monkeypatch.setattr("udctoolbox.inference.frames.doubt", lambda *_: "it lacks the haze")
+    text = text_of(udctoolbox.restore_files(model_file, pairs / "LQ/2.png", "out", report=True).report)
+    assert "the model's camera: 2.png" in text and "it lacks the haze" in text and "udctool adapt" in text
 
 
 def test_a_large_image_is_reduced_and_its_centre_is_kept_at_full_size():

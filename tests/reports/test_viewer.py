@@ -60,11 +60,11 @@ def touch(browser, *paths):
     """Each finger touches the stage at the first of its points, from the centre, and moves through the others."""
     from selenium.webdriver.common.actions.action_builder import ActionBuilder
 
-    builder, stage = ActionBuilder(browser.driver), browser.find(".stage")
+    builder, box = ActionBuilder(browser.driver), browser.one(".stage", "e.getBoundingClientRect().toJSON()")
     for number, path in enumerate(paths):
         finger = builder.add_pointer_input("touch", f"finger {number}")
         for index, (x, y) in enumerate(path):
-            finger.create_pointer_move(0, x, y, origin=stage)
+            finger.create_pointer_move(0, box["x"] + box["width"] / 2 + x, box["y"] + box["height"] / 2 + y)
             if not index:
                 finger.create_pointer_down(button=0)
         finger.create_pointer_up(0)
@@ -134,3 +134,12 @@ def test_a_pinch_zooms_and_leaves_the_split_and_a_tap_moves_it(browser, page):
     assert scale(browser) == pytest.approx(3 * fit, rel=0.1) and split(browser) == 50
     touch(browser, [(-browser.find(".stage").size["width"] // 4, 0)])
     assert split(browser) == 25
+
+
+def test_a_swipe_over_the_image_scrolls_the_page(browser, page):
+    if browser.driver.name == "firefox":
+        pytest.skip("Firefox's simulated touches do not scroll, even over plain text")
+    browser.open(page, 390)
+    touch(browser, [(60, y) for y in range(80, -81, -20)])
+    browser.wait_for("html", "scrollY > 50")
+    assert split(browser) == 50

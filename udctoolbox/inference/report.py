@@ -48,7 +48,10 @@ def write_report(
         report.heading("How the files were read")
         for text in dict.fromkeys(assumptions):
             report.text(text)
-    for heading, reasons in (("Files that were not restored", failed), ("Files from another camera", doubted)):
+    for heading, reasons in (
+        ("Files that were not restored", failed),
+        ("Files that seem to be from another camera", doubted),
+    ):
         if reasons:
             report.heading(heading)
             report.table(["File", "Reason"], reasons.items())
@@ -63,8 +66,9 @@ def _verdict(saved: Mapping[Path, Path], failed: Mapping[Path, str], doubted: Ma
     warnings = [f"These could not be restored: {named(path.name for path in failed)}."] * bool(failed)
     adapt = command_line("adapt", "YOUR_PAIRS", "-o", "mine.safetensors")
     if doubted:
-        headline += f" The model does not seem to suit the camera of {len(doubted)}."
-        warnings.append(f"These do not look like its camera's frames: {named(Path(name).name for name in doubted)}.")
+        headline += " The model may be for another camera."
+        names = named(Path(name).name for name in doubted)
+        warnings.append(f"These do not seem to come from the model's camera: {names}.")
         next_step = "Make a model for your camera, from a few pairs that are taken with and without the display:"
         return Verdict("doubtful", headline, reasons, warnings, next_step, adapt)
     if failed:

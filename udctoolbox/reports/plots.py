@@ -14,6 +14,7 @@ from udctoolbox.reports.pictures import data_uri, viewable
 
 Axes = Any
 _WIDTH, _HEIGHT, _DPI = 3.75, 2.9, 192  # inches of 96 CSS pixels, drawn at twice that density
+_MAP_BOX = 0.19, 0.17, 0.56, 0.79  # left, bottom, width and height, as shares of the figure
 _LINES = {"-": "solid", "--": "dashed", ":": "dotted", "None": "dot"}
 
 
@@ -34,6 +35,9 @@ class Plot(NamedTuple):
     @classmethod
     def of(cls, axes: Axes, title: str, caption: str) -> "Plot":
         """The legend lists the lines and bars that have a label."""
+        if axes.images:  # the automatic layout cuts off the labels of axes with a fixed aspect ratio
+            axes.figure.set_layout_engine("none")
+            axes.set_position(_MAP_BOX)
         axes.figure.savefig(content := io.BytesIO(), format="png", dpi=_DPI)
         legend = list(map(_key, *axes.get_legend_handles_labels()))
         return cls(title, data_uri(content.getvalue(), "png"), legend, caption)
@@ -107,6 +111,7 @@ def draw_map(axes: Axes, values: Tensor, limits: tuple[float, float], label: str
     low, high = limits
     axes.imshow(viewable((values - low) / (high - low), "srgb").permute(1, 2, 0).numpy(), extent=extent)
     axes.grid(False)
+    axes.locator_params(integer=True, nbins=4)
     scale = ScalarMappable(Normalize(low, high), "gray")
     return axes.figure.colorbar(scale, cax=axes.inset_axes((1.04, 0, 0.05, 1)), label=label)
 

@@ -143,7 +143,7 @@ def _scenes(trainer: Trainer, result: Result) -> Iterator[Scene]:
         pictures = (Picture.of(i, trainer.settings.data.space) for i in (sample.source, sample.output, sample.target))
         scores = (stated_score("psnr", score) for score in (before, images[name]["psnr"], None))
         source, output, target = map(Version, trainer.task.captions, pictures, scores)
-        # A generator's output is judged beside the real frame, and a restorer's beside its input.
+        # A generator's output is judged beside the degraded image, and a restorer's beside its input.
         yield Scene(name, [target, output, source] if result["kind"] == "generator" else [source, output, target])
 
 

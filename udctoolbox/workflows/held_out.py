@@ -188,7 +188,7 @@ class Outcome:
         simulated, sentences = any(pair.simulated for pair in self.pairs), self.verdict()
         reasons, warnings = ([text for text, warns in sentences if warns == kind] for kind in (False, True))
         if better := _simpler_and_better(self.held_out):
-            warnings.append(f"A simpler method scores higher: {named(better)}. More --minutes or more pairs may help.")
+            warnings.append(f"A simpler method scores higher: {named(better)}. More training or more pairs may help.")
         tone: Tone = "doubtful" if warnings else "good"
         pairs = counted(len(self.trained), "simulated pair" if simulated else "real pair")
         frames = "frames that were simulated with the calibrated camera"

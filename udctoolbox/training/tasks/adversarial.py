@@ -29,7 +29,7 @@ class Adversarial(Task):
     """
 
     model: Generator
-    captions = ("clean", "generated", "real")
+    captions = ("clean", "generated", "degraded")
     baseline = "a fitted gain"
 
     def __init__(
@@ -104,7 +104,7 @@ class Adversarial(Task):
             "generated": noise_curve([sample.output for sample in samples]),
         }
         axes = new_plot(xlabel="signal (8-bit levels)", ylabel="standard deviation (8-bit levels)")
-        for label, curve in curves.items():
+        for label, curve in zip(("degraded", "generated"), curves.values(), strict=True):
             axes.plot(curve["signal"], curve["deviation"], marker="o", label=label)
         axes.set_ylim(bottom=0)
         report.heading("Noise")
