@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from udctoolbox.core.seeding import seeded
 from udctoolbox.generators.base import Generator
 from udctoolbox.generators.cascade import Cascade
+from udctoolbox.generators.simulation import fill
 from udctoolbox.io.colour import convert
 from udctoolbox.io.images import to_pixels, to_tensor
 from udctoolbox.io.video import ClipFrame
-from udctoolbox.layers.grids import size_of, window
 
 
 def film(
@@ -32,9 +31,10 @@ def film(
     sRGB.
     """
     for index, frame in enumerate(frames):
-        scene = to_tensor(frame.on_sensor().pixels, generator.device)[None]
+        scene = to_tensor(frame.on_sensor().pixels, generator.device)
+        scene = fill(scene, size).clamp_(0, 1) if size else scene
         curve = space or frame.encoding.known_curve(name) or "srgb"
-        scene = convert(_filled(scene, size) if size else scene, curve, generator.info.input_space).contiguous()
+        scene = convert(scene[None], curve, generator.info.input_space).contiguous()
         degraded, clean = (
             replace(frame, pixels=frame.geometry.from_sensor(to_pixels(half[0], dtype)))
             for half in (capture(generator, scene, seed, index), scene)
@@ -49,13 +49,3 @@ def capture(generator: Generator, scene: Tensor, seed: int, index: int) -> Tenso
         with seeded(seed, number, -1 if getattr(stage, "steady", False) else index, device=scene.device):
             scene = stage(scene)
     return scene
-
-
-def _filled(scene: Tensor, size: tuple[int, ...]) -> Tensor:
-    if (scene.shape[2] - scene.shape[3]) * (size[0] - size[1]) < 0:
-        scene = scene.rot90(1, (2, 3))
-    scale = max(wanted / side for wanted, side in zip(size, size_of(scene), strict=True))
-    rows, columns = (round(side * scale) for side in size_of(scene))
-    if scale != 1:
-        scene = F.interpolate(scene, (rows, columns), mode="bicubic", antialias=True).clamp_(0, 1)
-    return window(scene, (rows - size[0]) // 2, (columns - size[1]) // 2, *size)

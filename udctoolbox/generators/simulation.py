@@ -82,7 +82,7 @@ class Simulation:
         hdr = peak > 1 and path.suffix.lower() == ".npy"  # which is always linear
         photo, space = read_photo(path, "linear" if hdr else self.photo_space, "srgb", peak)
         if self.size and photo.shape[1:] != self.size:
-            photo = _fill(photo, self.size, rng).clamp(0, peak)
+            photo = fill(photo, self.size, rng).clamp(0, peak)
         if index >= len(self.photos):
             photo = photo.flip([axis for axis in (1, 2) if rng.random() < 0.5])
         return convert(photo, space, info.input_space)
@@ -152,13 +152,15 @@ def _plausible(camera: Camera, rng: np.random.Generator) -> Camera:
     return other
 
 
-def _fill(photo: Tensor, size: tuple[int, ...], rng: np.random.Generator) -> Tensor:
+def fill(photo: Tensor, size: tuple[int, ...], rng: np.random.Generator | None = None) -> Tensor:
+    """A photo (C, H, W) that is turned, cut and scaled to ``size``: a random part of it, or else its middle."""
     height, width = size
     if (photo.shape[1] - photo.shape[2]) * (height - width) < 0:
         photo = photo.rot90(1, (1, 2))
     scale = min(photo.shape[1] / height, photo.shape[2] / width)
     rows, columns = max(1, round(height * scale)), max(1, round(width * scale))
-    top, left = rng.integers((photo.shape[1] - rows + 1, photo.shape[2] - columns + 1))
+    spare = np.array([photo.shape[1] - rows, photo.shape[2] - columns])
+    top, left = rng.integers(spare + 1) if rng else spare // 2
     window = photo[None, :, top : top + rows, left : left + columns]
     return F.interpolate(window, size, mode="bicubic", antialias=True)[0]
 
