@@ -125,6 +125,27 @@ def test_a_truncated_clip_leaves_nothing(make_clip, pan, udctool, identity_file,
     assert code == 2 and name in error and "cut short" in error and not list(Path("out").iterdir())
 
 
+def test_an_avi_file_has_even_times_and_is_refused_if_it_ends_after_a_whole_frame(make_clip, pan):
+    source = make_clip("a.avi", pan(20))  # with B-frames
+    assert np.diff(described(restore(source))[2]) == pytest.approx(0.04)
+    with av.open(source) as file:
+        end = [packet.pos + packet.size for packet in file.demux() if packet.size][9]
+    Path("b.avi").write_bytes(source.read_bytes()[:end])
+    with pytest.raises(InputError, match="cut short"):
+        Clip("b.avi")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such names")
+def test_a_colon_in_a_name_is_no_protocol(make_clip):
+    make_clip("a.mp4").rename("call-12:30.mp4")
+    assert len(Clip(*udctoolbox.restore_files(unchanged, "call-12:30.mp4", "done-12:31").written)) == 6
+
+
+def test_a_deep_clip_that_is_too_small_for_hevc_is_refused(make_clip, pan):
+    source = make_clip("a.mkv", pan(2, (8, 12)), "ffv1", "yuv420p10le")
+    assert "--lossless" in udctoolbox.restore_files(unchanged, source, "out").failed[source]
+
+
 def test_damage_in_the_middle_leaves_nothing(make_clip):
     data = bytearray(make_clip("a.mp4").read_bytes())
     with av.open("a.mp4") as file:

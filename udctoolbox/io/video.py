@@ -1,5 +1,6 @@
 """Reading video files, through PyAV, as lazy series of frames."""
 
+from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -28,6 +29,7 @@ _CURVES |= dict.fromkeys((1, 6, 7, 11, 12, 13, 14, 15), "srgb")
 # A playlist under a video's name could make FFmpeg read other files, or the network.
 _ONLY_FILES = {"format_whitelist": "mov,matroska,avi,mpegts", "protocol_whitelist": "file"}
 _FULL_RANGE = 2
+_UNKNOWN_LENGTH = 1 << 30  # what an AVI file's header says if FFmpeg wrote it to a pipe
 _SLACK_S = 0.1  # by which a whole file's packets may end before its stated duration, beyond one frame
 
 
@@ -125,8 +127,8 @@ class Clip:
         av = pyav()
         if not self.path.is_file():
             raise InputError(f"{self.path}: no such file.")
-        with self._reading():
-            container = av.open(self.path, container_options=_ONLY_FILES)
+        with self._reading():  # FFmpeg would take what precedes a colon in a relative name for a protocol
+            container = av.open(self.path.absolute(), container_options=_ONLY_FILES)
         with container:
             videos = [s for s in container.streams.video if av.stream.Disposition.attached_pic not in s.disposition]
             if len(videos) != 1:
@@ -158,12 +160,14 @@ class Clip:
                     raise self._damaged(f"a packet after frame {read} is incomplete")
                 if packet.size and packet.stream is video:
                     read, shown = read + 1, shown + (not packet.is_discard)
-                if packet.pts is not None:
-                    start = min(start, float(packet.pts * packet.time_base))  # sound may begin before zero
-                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
+                    start = min(start, float(stamp * packet.time_base))  # sound may begin before zero
+                    end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
         if read < listed:
             raise self._damaged(f"it lists {listed} frames, but holds {read}")
         stated = container.duration / 1e6 if container.duration and "matroska" in container.format.name else 0
+        if container.format.name == "avi" and video.frames < _UNKNOWN_LENGTH:  # a cut takes its index, not its header
+            stated = float(video.frames * self.time_base)
         if end - start < stated - _SLACK_S - 1 / self.rate:
             raise self._damaged(f"it should last {stated:.2f} s, but ends at {end:.2f} s")
         return shown
@@ -171,10 +175,16 @@ class Clip:
     def _decode(self) -> Any:
         with self.opened() as (container, video), self._reading():
             video.cctx.options = {"err_detect": "crccheck+explode"}
-            for index, frame in enumerate(container.decode(video)):
-                if frame.is_corrupt:
-                    raise self._damaged(f"frame {index} cannot be decoded whole")
-                yield frame
+            index, stamps = 0, deque[int]()
+            for packet in container.demux(video):
+                # AVI gives its times in the order of decoding, in which B-frames come after frames that they precede.
+                if container.format.name == "avi" and packet.size:
+                    stamps.append(packet.dts)
+                for frame in packet.decode():
+                    if frame.is_corrupt:
+                        raise self._damaged(f"frame {index} cannot be decoded whole")
+                    index, frame.pts = index + 1, stamps.popleft() if stamps else frame.pts
+                    yield frame
 
     def _planes(self, frame: Any) -> Planes:
         """The planar layout that holds a decoded frame without loss."""

@@ -16,6 +16,7 @@ from udctoolbox.io.video import Clip, ClipFrame, Storage, arrays_of, display_mat
 from udctoolbox.io.ycbcr import BT709, RGB, Planes
 
 DEFAULT_CRF = 17
+_LEAST_HEVC_SIDE = 16
 
 
 def suffix_for(source: Path, lossless: bool) -> str:
@@ -39,7 +40,7 @@ def writing_clip(
     crf: int | None,
     *,
     storage: Storage | None = None,
-    preset: str = "veryfast",
+    preset: str = "superfast",
 ) -> Iterator[Callable[[ClipFrame], None]]:
     """Yield a function that appends a frame. The file gets its name only when the block ends without an error.
 
@@ -48,7 +49,7 @@ def writing_clip(
     with atomic_path(path) as partial, ExitStack() as stack:
         options = {"movflags": "+faststart"} if path.suffix != ".mkv" else {}
         kind = {".mkv": "matroska", ".mov": "mov"}.get(path.suffix.lower(), "mp4")
-        output = stack.enter_context(pyav().open(partial, "w", kind, container_options=options))
+        output = stack.enter_context(pyav().open(partial.absolute(), "w", kind, container_options=options))
         writer = _Writer(output, *stack.enter_context(source.opened()), source, storage or source.storage, crf, preset)
         yield writer.append
         writer.finish()
@@ -104,6 +105,10 @@ class _Writer:
 
     def _start(self, frame: ClipFrame, shape: tuple[int, ...]) -> None:
         codec, self.planes, options = encoder_settings(self.storage.planes, shape, self.crf, self.preset)
+        if codec == "libx265" and min(shape[:2]) < _LEAST_HEVC_SIDE:
+            raise InputError(
+                f"{self.source.path} is too small for HEVC, which it needs for its depth. Pass --lossless."
+            )
         self.stream = stream = self.output.add_stream(codec, self.source.rate.limit_denominator(1001), options)
         context, planes = stream.cctx, self.planes
         context.height, context.width = shape[:2]
