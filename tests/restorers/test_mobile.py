@@ -14,7 +14,7 @@ from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.config import load_config
 from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.inference.runtime import Runtime
-from udctoolbox.layers.blocks import block_means, depth_to_space, interpolated
+from udctoolbox.layers.blocks import block_means, depth_to_space, interpolated, with_detail
 from udctoolbox.layers.cosine import CosineFilter
 from udctoolbox.layers.grids import enlarge, shrink, window
 from udctoolbox.restorers.mobile import MobileGuided
@@ -54,6 +54,8 @@ def test_the_fast_block_operators_equal_pytorchs(height, width, side):
     image = torch.rand(2, 3, height, width)
     assert_close(block_means(image, side), shrink(image, side))
     assert_close(interpolated(image, side), enlarge(image, side, (side * height, side * width)))
+    detail = torch.rand(2, 3 * side**2, height, width)
+    assert_close(with_detail(image, detail, side), interpolated(image, side) + depth_to_space(detail, side))
     grey = torch.rand(2, side**2, height, width)
     assert_close(depth_to_space(grey, side), F.pixel_shuffle(grey, side))
 

@@ -29,7 +29,7 @@ from udctoolbox.layers.pyramids import (
 if TYPE_CHECKING:
     from udctoolbox.camera.model import Camera
 
-_LEVELS = 5
+_LEVELS = 4  # from a quarter of the resolution down. A codec leaves next to no finer chroma
 _INTACT = 0.5  # a frame that keeps this share of the noise that the camera predicts is left alone
 # These were chosen on simulated P-OLED clips through x264 at CRF 20.
 _MEDIANS, _MOST = 6.0, 1.6 / 255**2
@@ -45,7 +45,7 @@ def remove_blotches(camera: "Camera", frame: Tensor, scale: float = 1.0) -> Tens
     expected = to_ycc[0].square() @ variance * min(scale, 1) ** 2 / 4 * _INTACT
     if not (erased := float(1 - white_noise(planes[:, :1]) / expected)) > 0:
         return frame
-    grey = to_ycc @ core_sum(camera.optics).flatten()
+    planes, grey = halve(planes), to_ycc @ core_sum(camera.optics).flatten()
     planes[:, 1:].addcmul_((grey[1:] / grey[0])[:, None, None], planes[:, :1], value=-1)
     errors = []
     for band in split(planes, _LEVELS)[:-1]:

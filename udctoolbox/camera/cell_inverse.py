@@ -15,9 +15,9 @@ from udctoolbox.camera.inverse import core_sum
 from udctoolbox.camera.model import Camera
 from udctoolbox.camera.optics import FittedOptics, Haze, clipping
 from udctoolbox.core.replay import is_traced
-from udctoolbox.layers.blocks import channel_mean
+from udctoolbox.layers.blocks import channel_mean, interpolated
 from udctoolbox.layers.cosine import CosineFilter
-from udctoolbox.layers.grids import Size, enlarge, power_of_two, shrink, size_of, window
+from udctoolbox.layers.grids import Size, power_of_two, shrink, size_of, window
 
 CELL = 4
 _HAZE_STEPS, _RELAXATION = 3, 0.9
@@ -83,7 +83,7 @@ class CellInverse:
         if not cells.is_cpu or is_traced() or clipped.amax() > 0:  # a graph cannot skip any work
             hidden, flare = self._hidden_light(seen, clipped)
             seen = seen + hidden
-        seen = seen + enlarge(self._unevenness(shrink(seen, self.haze_bin)), self.haze_bin, size_of(seen))
+        seen = seen + interpolated(self._unevenness(shrink(seen, self.haze_bin)), self.haze_bin, size_of(seen))
         dehazed = ((seen - self.veil(seen)) / self.core_sum).clamp(-_CAP / 3 * self.white, _CAP * self.white)
         return dehazed, self.sharpen(dehazed), torch.cat([channel_mean(clipped), flare], 1)
 
@@ -114,7 +114,8 @@ class CellInverse:
         )
         amplitude = (excess * -_OVERSHOOT / (power + 1e-6)).clamp(0.0, _MOST_HIDDEN * self.white)
         flare = channel_mean(self.lamp_inverse(amplitude * basis) / (-1 * level)).clamp(min=0)
-        return clipped * enlarge(amplitude, self.lamp_bin, size), enlarge(flare / (1 + flare), self.lamp_bin, size)
+        amplitude, flare = (interpolated(image, self.lamp_bin, size) for image in (amplitude, flare / (1 + flare)))
+        return clipped * amplitude, flare
 
     def _around(self, values: Tensor) -> Tensor:
         """A weighted sum over each cell's neighbourhood."""

@@ -72,14 +72,14 @@ def outpaint(optics: FittedOptics, crops: Tensor, part: Window) -> Tensor:
 
     # The core reaches just beyond the crop, and needs detail there that continues the crop's: its mirror image.
     reach, inside = 2 * optics.radius, (..., slice(top, top + height), slice(left, left + width))
-    detail = crops - frames[inside]
     spans = []
     for start, length, side in zip((top, left), (height, width), size, strict=True):
         ends = max(0, start - reach), start, start + length, min(side, start + length + reach)
         spans.append([(low, high, _fade(low - start, high - low, length, reach)) for low, high in pairwise(ends)])
     for (above, below, down), (before, after, across) in product(*spans):
         if below > above and after > before and (above, before) != (top, left):
-            mirrored = window(detail, above - top, before - left, below - above, after - before)
+            strip = above - top, before - left, below - above, after - before
+            mirrored = window(crops, *strip) - window(frames[inside], *strip)
             fade = (down[:, None] * across).to(crops.device)
             frames[..., above:below, before:after].addcmul_(mirrored, fade).clamp_(0, optics.peak)
     frames[inside] = crops

@@ -28,7 +28,7 @@ _MOST_PAIRS = 4  # for the ranges, and again for the scores
 _RANGE_SIDE = 512
 _MOST_RUNS, _TIMED_SECONDS = 4, 1.0  # a quick model runs several times, because its first run is slow
 _COLOURS = 4  # a convolution with no more channels than this mixes colours, and is no layer of a network
-_DETAIL = 16  # a last layer with this many outputs gives blocks of detail, which 8 bits can hold
+_DETAIL = 16  # a last layer with this many outputs, from features, gives blocks of detail, which 8 bits can hold
 _BETWEEN = ("Relu", "Add", "Mul", "MaxPool", "Concat", "Resize")
 
 
@@ -100,7 +100,8 @@ def _inner_nodes(graph: Any) -> list[str]:
         if node.name in layers or before.intersection(node.output):
             before.update(node.input)
     inner = (node for node in nodes if node.output[0] in features and after.intersection(node.input))
-    return [node.name for node in inner if node.output[0] in before or layers.get(node.name, 0) >= _DETAIL]
+    last = {node.name for node in nodes if layers.get(node.name, 0) >= _DETAIL and shapes[node.input[1]][1] > _COLOURS}
+    return [node.name for node in inner if node.output[0] in before or node.name in last]
 
 
 def compare(exact: ExportedRestorer, quantised: ExportedRestorer, pairs: Sequence[Pair]) -> Quantised:

@@ -38,7 +38,10 @@ def restore_view(
             frames = remove_blotches(camera, frames, geometry.scale)
     else:
         frames = deblock(camera, frames, compression, geometry.scale)
-    return camera.view(geometry).apply(partial(runtime, restorer), frames).clamp_(*restorer.info.input_range)
+    view = camera.view(geometry)
+    restored = view.apply(partial(runtime, restorer), frames)
+    # The runtime clips its result, but resampling that may overshoot.
+    return restored if size_of(frames)[::-1] == view.window[2:] else restored.clamp_(*restorer.info.input_range)
 
 
 def describe_view(restorer: Restorer, size: Size, window: Window | None = None) -> str | None:

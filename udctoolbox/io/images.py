@@ -118,9 +118,9 @@ def to_pixels(image: Tensor, dtype: np.typing.DTypeLike = np.uint8) -> np.ndarra
     """The inverse of ``to_tensor``. Integer types are clipped and rounded."""
     image = image.detach().float().movedim(-3, -1)
     if white := WHITE.get(np.dtype(dtype)):
-        stored = torch.uint8 if white == 255 else torch.int32
+        stored = torch.uint8 if white == 255 else torch.uint16
         levels = (image * white).round_().clamp_(0, white).to(stored)
-        return levels.contiguous().cpu().numpy().astype(dtype, copy=False)
+        return levels.contiguous().cpu().numpy()
     return image.cpu().numpy().astype(dtype, order="C")
 
 

@@ -9,8 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from udctoolbox.core.replay import is_traced
-from udctoolbox.layers.grids import enlarge, shrink, size_of, window
+from udctoolbox.layers.grids import Size, enlarge, shrink, size_of, window
+from udctoolbox.layers.pyramids import rescale, suits_opencv
 
 
 def block_means(image: Tensor, side: int) -> Tensor:
@@ -22,15 +22,24 @@ def block_means(image: Tensor, side: int) -> Tensor:
         return F.conv2d(window(image, 0, 0, *(n + -n % side for n in size_of(image))), weight, stride=side)
 
 
-def interpolated(means: Tensor, side: int) -> Tensor:
-    """The same as ``enlarge``."""
-    if not means.is_cpu or is_traced():
-        return enlarge(means, side, (side * means.shape[2], side * means.shape[3]))
+def interpolated(means: Tensor, side: int, size: Size | None = None) -> Tensor:
+    """The same as ``enlarge``. By default the size is that of all the blocks."""
+    whole = side * means.shape[2], side * means.shape[3]
+    height, width = size or whole
+    if not suits_opencv(means):
+        return enlarge(means, side, (height, width))
+    return rescale(means, whole)[..., :height, :width]
+
+
+def with_detail(means: Tensor, detail: Tensor, side: int) -> Tensor:
+    """``interpolated(means) + depth_to_space(detail)``. They are added as blocks, so that pixels are made only once."""
+    if not means.is_cpu:  # a GPU would round to TF32
+        return interpolated(means, side) + depth_to_space(detail, side)
     hats = (1 - ((torch.arange(side)[:, None] + 0.5) / side + 0.5 - torch.arange(3)).abs()).clamp(min=0)
     weight = torch.einsum("yi,xj,oc->yxocij", hats, hats, torch.eye(means.shape[1])).flatten(0, 2)
-    padded = F.pad(means.contiguous(), (1, 1, 1, 1), "replicate").contiguous(memory_format=torch.channels_last)
+    padded = window(means, -1, -1, means.shape[2] + 2, means.shape[3] + 2)
     with torch.autocast("cpu", enabled=False):
-        return depth_to_space(F.conv2d(padded, weight), side)
+        return depth_to_space(F.conv2d(padded.contiguous(memory_format=torch.channels_last), weight).add_(detail), side)
 
 
 def depth_to_space(blocks: Tensor, side: int) -> Tensor:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from udctoolbox.core.replay import is_traced
 from udctoolbox.layers.grids import Size, size_of
 
 _THIRDS = np.full(3, 1 / 3, np.float32)
@@ -35,7 +36,7 @@ def as_arrays(image: Tensor) -> np.ndarray:
 
 
 def suits_opencv(image: Tensor) -> bool:
-    return image.is_cpu and image.dtype == torch.float32 and not image.requires_grad
+    return image.is_cpu and image.dtype == torch.float32 and not (image.requires_grad or is_traced())
 
 
 def _packed(image: Tensor) -> bool:

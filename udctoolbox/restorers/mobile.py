@@ -13,8 +13,8 @@ from udctoolbox.camera.inverse import core_sum
 from udctoolbox.core.replay import replayed
 from udctoolbox.errors import InputError
 from udctoolbox.io.geometry import Window
-from udctoolbox.layers.blocks import block_means, channel_mean, depth_to_space, interpolated
-from udctoolbox.layers.grids import Size, enlarge, field, power_of_two, shrink, size_of, window
+from udctoolbox.layers.blocks import block_means, channel_mean, interpolated, with_detail
+from udctoolbox.layers.grids import Size, field, power_of_two, shrink, size_of, window
 from udctoolbox.registry import RESTORERS
 from udctoolbox.restorers.physical import CameraRestorer
 
@@ -140,8 +140,9 @@ class MobileGuided(CameraRestorer):
 
         def at(image: Tensor, cell: int) -> Tensor:
             """An image on the overview's grid, on the part's cells of this side."""
+            image, within = _around(image, region, self.overview_cell, cell)
             size = [n * self.overview_cell // cell for n in size_of(image)]
-            return _cut(F.interpolate(image, size, mode="bilinear"), region, cell)
+            return _cut(F.interpolate(image, size, mode="bilinear"), within, cell)
 
         gains = self._gains().to(_precision(frame), memory_format=torch.channels_last)
         maps = at(correction, CELL), at(gains, CELL), at(context, self.multiple)
@@ -169,14 +170,14 @@ class MobileGuided(CameraRestorer):
         dehazed, sharpening, maps = inverse(seen)
         scene = inverse.from_light(dehazed + sharpening)
         sharpening = scene - inverse.from_light(dehazed) if inverse.tone else sharpening
-        finer = scene - enlarge(shrink(scene, 4), 4, size_of(scene))
+        finer = scene - interpolated(shrink(scene, 4), 4, size_of(scene))
         cells = torch.cat([scene * (4 / peak) - 1, finer * (8 / peak), sharpening * (8 / peak), maps], 1)
 
         def pixels(image: Tensor) -> Tensor:
-            return interpolated(_cut(image, region, CELL), CELL)
+            return interpolated(_cut(image, region, CELL).contiguous(memory_format=torch.channels_last), CELL)
 
-        if not inverse.tone:
-            return _cut(light, region, 1) - pixels(seen), cells
+        if not inverse.tone:  # straight after a convolution, onnxruntime would pad the colours to 16 and enlarge those
+            return pixels(seen * -1).add_(_cut(light, region, 1)), cells
         sharp = inverse.from_light(
             pixels(dehazed - seen / inverse.core_sum) + _cut(light, region, 1) / inverse.core_sum
         )
@@ -216,7 +217,7 @@ class MobileGuided(CameraRestorer):
         features = self.unet(features, gains.to(dtype, memory_format=torch.channels_last), context.to(dtype))
         assert head.bias is not None
         blocks = F.conv2d(features, head.weight * (_OUTPUT_GAIN * peak), head.bias * (_OUTPUT_GAIN * peak), padding=1)
-        return interpolated(scene, CELL).add_(depth_to_space(blocks, CELL))
+        return with_detail(scene, blocks, CELL)
 
 
 def _precision(image: Tensor) -> torch.dtype:
@@ -229,6 +230,15 @@ def _cut(image: Tensor, part: Window, cell: int) -> Tensor:
     """A part, given in pixels, of an image on cells of this side. Beyond its edge the image is mirrored."""
     left, top, width, height = (n // cell for n in part)
     return window(image, top, left, height, width)
+
+
+def _around(image: Tensor, part: Window, cell: int, finer: int) -> tuple[Tensor, Window]:
+    """Those cells of an image that a part's ``finer`` cells are interpolated from, and where the part lies in them."""
+    if cell % finer:
+        return image, part
+    left, top = (max(0, start // cell - 1) for start in part[:2])
+    right, bottom = ((start + length) // cell + 2 for start, length in zip(part[:2], part[2:], strict=True))
+    return image[..., top:bottom, left:right], (part[0] - left * cell, part[1] - top * cell, *part[2:])
 
 
 def _hats(positions: Tensor, count: int) -> Tensor:
