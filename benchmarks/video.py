@@ -1,6 +1,6 @@
 """Quality, speed and memory on video. All degraded clips are simulated.
 
-python benchmarks/video.py quality CLIP... [--model M] [--before M]   fusion and H.264, on shots cut from clean clips
+python benchmarks/video.py quality CLIP... [--model M] [--h264]       fusion, on shots cut from clean clips
 python benchmarks/video.py speed CLIP [--model M]...                  a 720p clip from file to file
 python benchmarks/video.py memory CLIP [--model M]...                 the command's time and peak, on Linux
 python benchmarks/video.py stream [--model M]...                      1080p frames in memory; needs no PyAV
@@ -50,34 +50,31 @@ def encode(frames: list[ClipFrame], like: Clip, path: Path) -> Clip:
 
 def quality(options: argparse.Namespace, folder: Path) -> None:
     """Shots from a third and from two thirds of each clip, joined by cuts, on the camera's whole frame."""
-    camera, count = udctoolbox.load(options.camera).to(pick_device()), options.frames or 12
+    camera, count = udctoolbox.load(options.camera).to(pick_device()), options.frames or 24
     camera.optics.steady, names, pairs = not options.unsteady, [], []
     for clip in (clips := [Clip(path) for path in options.clips]):
         for start in (len(clip) // 3, 2 * len(clip) // 3):
             names.append(f"{clip.path.stem} {start}")
             pairs += film(camera, islice(clip, start, start + count), clip.path, len(names), camera.frame_size)
     lossless, clean = zip(*pairs, strict=True)
-    cases = {"lossless": lossless}
-    if options.before:
-        cases["H.264 CRF 20"] = encode(list(lossless), clips[0], folder / "crf20.mp4")
+    frames = encode(list(lossless), clips[0], folder / "crf20.mp4") if options.h264 else lossless
     for name in options.model:
-        for case, frames in cases.items():
-            model, runtime, fusion, flicker, rows = ready(name), Runtime(), Fusion(), Flicker(), []
-            before = ready(options.before) if case != "lossless" else None
-            for frame, truth in zip(frames, clean, strict=True):
-                image, reference = (to_tensor(half.pixels, model.device) for half in (frame, truth))
-                alone = restore_image(model, image, None, Geometry(), runtime, fusion=Fusion(enabled=False))
-                results = [alone, fusion(image[None], alone[None])[0]]
-                results += [runtime(before, image[None])[0]] if before else []
-                results = [as_saved(result, np.uint8) for result in results]
-                psnrs = [float(-10 * (result - reference).square().mean().log10()) for result in results]
-                rows.append([*flicker(results[:2], reference), *psnrs])
-            table = np.array(rows, float)
-            print(f"\n{name}, {case}\nshot                 alone  fused   gain  worst  flicker    ratio  before")
-            for shot, part in zip([*names, "all"], [*np.split(table, len(names)), table], strict=True):
-                shaky, steady, single, fused, *earlier = np.nanmean(part, 0)
-                scores = f"{single:6.2f} {fused:6.2f} {fused - single:6.2f} {(part[:, 3] - part[:, 2]).min():6.2f}"
-                print(f"{shot:19} {scores}  {shaky:.2f} {steady:.2f}  {steady / shaky:.2f}", *np.round(earlier, 2))
+        model, runtime, fusion, flicker, rows = ready(name), Runtime(), Fusion(), Flicker(), []
+        before = options.before and ready(options.before)
+        for frame, truth in zip(frames, clean, strict=True):
+            image, reference = (to_tensor(half.pixels, model.device) for half in (frame, truth))
+            alone = restore_image(model, image, None, Geometry(), runtime, fusion=Fusion(enabled=False))
+            results = [alone, fusion(image[None], alone[None])[0]]
+            results += [runtime(before, image[None])[0]] if before else []
+            results = [as_saved(result, np.uint8) for result in results]
+            psnrs = [float(-10 * (result - reference).square().mean().log10()) for result in results]
+            rows.append([*flicker(results[:2], reference), *psnrs])
+        table = np.array(rows, float)
+        print(f"\n{name}\nshot                 alone  fused   gain  worst  flicker    ratio  before")
+        for shot, part in zip([*names, "all"], [*np.split(table, len(names)), table], strict=True):
+            shaky, steady, single, fused, *earlier = np.nanmean(part, 0)
+            scores = f"{single:6.2f} {fused:6.2f} {fused - single:6.2f} {(part[:, 3] - part[:, 2]).min():6.2f}"
+            print(f"{shot:19} {scores}  {shaky:.2f} {steady:.2f}  {steady / shaky:.2f}", *np.round(earlier, 2))
 
 
 def clip_720p(options: argparse.Namespace, folder: Path, count: int) -> Path:
@@ -139,7 +136,8 @@ def main() -> None:
     parser.add_argument("clips", nargs="*")
     parser.add_argument("--model", action="append", help="default: lite-poled")
     parser.add_argument("--camera", default="camera-poled")
-    parser.add_argument("--before", help="adds H.264, and this model on its frames with no allowance for the codec")
+    parser.add_argument("--h264", action="store_true", help="compress the degraded shots at CRF 20")
+    parser.add_argument("--before", help="also scores this model on single frames, with no allowance for the codec")
     parser.add_argument("--unsteady", action="store_true", help="draw the optics' jitter afresh for every frame")
     parser.add_argument("--frames", type=int)
     parser.add_argument("--work-dir", type=Path, help="keeps the 720p clips for the next run")

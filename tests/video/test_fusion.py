@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pytest
 import torch
@@ -11,9 +13,11 @@ from udctoolbox.camera.model import Camera
 from udctoolbox.camera.noise import FittedNoise
 from udctoolbox.camera.optics import FittedOptics
 from udctoolbox.degradations.video import H264
+from udctoolbox.inference.fusion import Fusion
 from udctoolbox.io.images import to_tensor
 from udctoolbox.io.video import Clip
 from udctoolbox.layers import flow, pyramids
+from udctoolbox.restorers.mobile import MobileGuided
 
 SIZE = (128, 192)
 
@@ -73,6 +77,33 @@ def test_files_are_fused_as_a_stream_is(make_clip, pan):
     source, stream = make_clip("a.mkv", noisy, "ffv1", "bgr0"), udctoolbox.VideoRestorer(brighten)
     (result,) = udctoolbox.restore_files(brighten, source, "out", lossless=True).written
     assert all(np.array_equal(ours.pixels, stream(frame)) for ours, frame in zip(Clip(result), noisy, strict=True))
+
+
+def test_frames_that_are_restored_two_at_once_are_fused_in_order_and_a_failure_ends_the_clip(
+    make_clip, pan, monkeypatch
+):
+    model, frames = MobileGuided(**MobileGuided.example), pan(8, FittedOptics.example["frame_size"])
+    source, stream = make_clip("a.mkv", frames, "ffv1", "bgr0"), udctoolbox.VideoRestorer(model)
+    expected, original = [stream(frame) for frame in frames], MobileGuided.restore_part
+
+    def uneven(self, *arguments, calls=iter(range(99))):  # noqa: B008
+        time.sleep((call := next(calls)) % 2 * 0.1)  # so that later frames overtake
+        if call == 11:
+            raise udctoolbox.InputError("It broke.")
+        return original(self, *arguments)
+
+    monkeypatch.setattr(MobileGuided, "restore_part", uneven)
+    (result,) = udctoolbox.restore_files(model, source, "out", lossless=True).written
+    assert all(np.array_equal(ours.pixels, frame) for ours, frame in zip(Clip(result), expected, strict=True))
+    assert "It broke" in udctoolbox.restore_files(model, source, "failed").failed[source]
+
+
+def test_coarse_noise_is_fused_at_half_resolution(pan):
+    clean, fusion = F.interpolate(soft(pan(8, SIZE)), scale_factor=2, mode="bicubic"), Fusion()
+    noisy = clean + F.interpolate(0.03 * torch.randn(8, 3, 64, 96), scale_factor=4, mode="bicubic")
+    fused = [fusion(frame / 4 + 0.01 * torch.randn(frame.shape), frame) for frame in noisy.split(1)][-1]
+    assert fusion._history.shape[2:] == SIZE
+    assert (fused - clean[-1]).square().mean() < 0.6 * (noisy - clean)[-1].square().mean()
 
 
 def test_a_gpus_operators_agree_with_opencvs(pan, monkeypatch):

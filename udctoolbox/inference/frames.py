@@ -12,7 +12,7 @@ from udctoolbox.camera.doubt import doubt
 from udctoolbox.camera.model import camera_in
 from udctoolbox.core.console import note
 from udctoolbox.errors import InputError
-from udctoolbox.inference.fusion import Fusion
+from udctoolbox.inference.fusion import Fuse
 from udctoolbox.inference.geometry import describe_view
 from udctoolbox.inference.images import restore_pixels
 from udctoolbox.inference.runtime import Runtime
@@ -46,7 +46,7 @@ class FrameRestorer:
     """Whether a note names each frame that plainly did not come from the model's camera."""
     doubts: dict[str, str] = field(default_factory=dict)
     """The reason that was given for each of those frames, by name."""
-    fusion: Fusion | None = None
+    fusion: Fuse | None = None
     """If it is set, the frames are those of one clip, in order."""
 
     def __post_init__(self) -> None:

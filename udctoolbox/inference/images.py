@@ -12,7 +12,7 @@ from udctoolbox.core.component import Model
 from udctoolbox.core.devices import Device, placed
 from udctoolbox.errors import InputError
 from udctoolbox.inference.exported import RUNTIMES
-from udctoolbox.inference.fusion import Fusion
+from udctoolbox.inference.fusion import Fuse, Fusion
 from udctoolbox.inference.geometry import restore_view
 from udctoolbox.inference.runtime import Runtime
 from udctoolbox.io.colour import Curve, convert
@@ -102,7 +102,7 @@ def _restore_any(
     input_space: str | None,
     geometry: Geometry,
     runtime: Runtime,
-    fusion: Fusion | None = None,
+    fusion: Fuse | None = None,
 ) -> Image:
     options: dict[str, Any] = dict(geometry=geometry, runtime=runtime, fusion=fusion)
     if isinstance(image, Tensor):
@@ -129,7 +129,7 @@ def restore_pixels(
     compression: Compression | None = None,
     runtime: Runtime | None = None,
     inspect: Inspector | None = None,
-    fusion: Fusion | None = None,
+    fusion: Fuse | None = None,
 ) -> np.ndarray:
     """Restore (H, W, C) pixels on the restorer's device, into ``dtype`` or their own type."""
     _count_colours(restorer, pixels.shape, name)
@@ -169,7 +169,7 @@ def restore_image(
     runtime: Runtime | None,
     compression: Compression | None = None,
     inspect: Inspector | None = None,
-    fusion: Fusion | None = None,
+    fusion: Fuse | None = None,
 ) -> Tensor:
     """Restore (C, H, W) that is decoded and on the restorer's device. Grey stays grey, and alpha passes through.
 

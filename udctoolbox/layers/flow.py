@@ -7,10 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from udctoolbox.layers.grids import size_of
-from udctoolbox.layers.pyramids import as_arrays, empty_for, halve, rescale, suits_opencv
+from udctoolbox.layers.pyramids import as_arrays, empty_for, halve, local_mean, rescale, suits_opencv
 
 _MOST_PIXELS = 150_000  # frames are halved to this size, which also averages their noise away
 _LEAST_SIDE = 48  # DIS needs room for its pyramid
+_MARGIN = 1.25  # by which a flow must fit better than none: it follows the noise a little, and warping smooths that
 
 
 class Flow:
@@ -20,6 +21,10 @@ class Flow:
         presets = cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST, cv2.DISOPTICAL_FLOW_PRESET_MEDIUM
         self._search = cv2.DISOpticalFlow.create(presets[careful])
         self._search.setFinestScale(0 if careful else 1)
+        if not careful:  # a little smoothing keeps the flow from following the noise
+            self._search.setVariationalRefinementIterations(3)
+            self._search.setVariationalRefinementAlpha(40)
+        self._careful = careful
         self._before: np.ndarray | None = None
 
     def __call__(self, frame: Tensor) -> Tensor | None:
@@ -32,8 +37,17 @@ class Flow:
         before, self._before = self._before, grey
         if before is None:
             return None
-        flow = self._search.calc(grey, before, None) * np.float32([2 / width, 2 / height])  # type: ignore
-        return torch.from_numpy(flow).to(frame.device).permute(2, 0, 1)[None]
+        steps = self._search.calc(grey, before, None) * np.float32([2 / width, 2 / height])  # type: ignore
+        flow = torch.from_numpy(steps).permute(2, 0, 1)[None].contiguous()
+        return (flow if self._careful else _where_it_helps(flow, before, grey)).to(frame.device)
+
+
+def _where_it_helps(flow: Tensor, before: np.ndarray, now: np.ndarray) -> Tensor:
+    """Zero where standing still fits as well. DIS drags a plain background along with what moves in front of it."""
+    earlier, later = (torch.from_numpy(grey).float()[None, None] for grey in (before, now))
+    changes = torch.cat([earlier, warp(earlier, flow)], 1).sub_(later)
+    still, moving = local_mean(halve(changes.square_())).unbind(1)
+    return flow * rescale((still > _MARGIN * moving).float()[None], size_of(flow))
 
 
 def warp(images: Tensor, flow: Tensor) -> Tensor:
