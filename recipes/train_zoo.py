@@ -26,12 +26,12 @@ DWFORMER = {"simulate": dict(ratio=0.7, own_scenes=0.4, lamps=0.3, exposure=0.2,
 
 
 def with_camera(start: str, camera: Path, output: Path) -> Path:
-    """The start's network with another camera. On P-OLED, one that has none is put behind that camera's inverse."""
+    """The start's network with another camera. A network that has none is put behind that camera's inverse."""
     from udctoolbox.restorers.inverted import Inverted
 
     old, new = udctoolbox.load(start), udctoolbox.load(camera)
     if old.frame_size is None:
-        return udctoolbox.save(Inverted(camera=new, network=old) if "poled" in camera.name else old, output)
+        return udctoolbox.save(Inverted(camera=new, network=old), output)
     model = type(old)(**(old.arguments | dict(camera=new)))
     model.load_state_dict({n: w for n, w in old.state_dict().items() if not n.startswith("camera.")}, strict=False)
     return udctoolbox.save(model, output)
@@ -57,7 +57,7 @@ def make(options: argparse.Namespace, suffix: str, work_dir: Path) -> Path:
     overrides["simulate.photos"] = str(options.photos)
     if start:
         file = with_camera(start, camera, work_dir / "start.safetensors")
-        overrides |= {"model": dict(load=str(file)), "optimizer.lr": options.lr}
+        overrides |= {"model": dict(load=str(file)), "optimizer.lr": 1e-3}
     if kind == "dwformer":
         run = udctoolbox.train("dwformer_quick", generator=camera, overrides=DWFORMER | overrides, **shared)
     else:
@@ -93,7 +93,6 @@ def main(arguments: list[str] | None = None) -> None:
         parser.add_argument(name, type=Path)
     parser.add_argument("--without", help="the pair to hold out and score")
     parser.add_argument("--start", help="a model whose network gives the first weights")
-    parser.add_argument("--lr", type=float, default=1e-3, help="from a --start, for any kind but guided")
     parser.add_argument("--steps", type=int)
     options = parser.parse_args(arguments)
     options.steps = options.steps or STEPS[options.kind]
