@@ -3,6 +3,7 @@ import json
 import shutil
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +11,11 @@ from scipy.io import savemat
 
 import udctoolbox
 from udctoolbox.evaluation.leaderboard.boards import DIFFERENT, INPUT_NAME, TIED, TOO_FEW
+from udctoolbox.evaluation.leaderboard.page import _draw_rows
 from udctoolbox.evaluation.results import write_result
 from udctoolbox.io.frame import Frame
 from udctoolbox.io.images import read_frame, write_frame
+from udctoolbox.reports.plots import new_plot
 
 DAMAGED = [{"psnr": "high"}, {"ssim": float("nan")}, {"input": {}}, {"counted": []}, {"fingerprint": 1}]
 NAMES = ["<script>alert(1)</script>", "=1+1", "a|b *c* $x^$"]
@@ -146,3 +149,14 @@ def test_the_real_samples_have_scikit_images_values(samples, display, restored, 
     assert [row.name for row in board.rows] == ["UCMNet", INPUT_NAME]
     for row, expected in zip(board.rows, (restored, untouched), strict=True):
         assert (row.mean["psnr"], row.mean["ssim"]) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_lone_cost_is_plotted_without_warnings():
+    for parameters in range(1_900_000, 1_900_012):
+        rows = {
+            name: SimpleNamespace(name=name, mean={"psnr": mean}, intervals={"psnr": None}, cost={"parameters": cost})
+            for name, mean, cost in (("A", 27.2, parameters), ("B", 24.0, 0), ("C", 13.7, 0))
+        }
+        _draw_rows(axes := new_plot(xscale="log"), rows, "psnr", "parameters", 1e6)
+        assert axes.get_xlim() == pytest.approx((parameters / 2.5e6, parameters * 2.5e-6))

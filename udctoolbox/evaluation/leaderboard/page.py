@@ -96,6 +96,8 @@ def _plot_costs(report: Report, board: Board) -> None:
 
 
 def _draw_rows(axes: Axes, rows: dict[str, Row], metric: str, key: str, unit: float) -> None:
+    costs = [row.cost[key] / unit for row in rows.values() if row.cost and row.cost[key]]
+    axes.set_xlim(min(costs) / 2.5, max(costs) * 2.5)  # first, because a lone cost autoscales to a width of zero
     places = {}
     for index, (letter, row) in enumerate(rows.items()):
         mean, style = row.mean[metric], {"color": f"C{index}", "label": f"{letter}: {row.name}"}
@@ -105,9 +107,7 @@ def _draw_rows(axes: Axes, rows: dict[str, Row], metric: str, key: str, unit: fl
         else:
             axes.axhline(mean, linestyle="--", linewidth=1, **style)
         places[letter] = cost, mean
-    costs = [cost for cost, _ in places.values() if cost]
     axes.autoscale_view()
-    axes.set_xlim(min(costs) / 2.5, max(costs) * 2.5)
     log_ticks(axes.xaxis)
     to_shares, groups = (axes.transScale + axes.transLimits).transform, dict[tuple[float, ...], list[str]]()
     for letter, (cost, mean) in places.items():
