@@ -67,7 +67,7 @@ class FixedSize(TorchFunctionMode):
         height, width = _size(image)[-2:]
         down, across = period or (height, width)
         waves = self._waves(range(width), range(0, -(across // 2) - 1, -1), across)
-        rows = _Spectrum(_product(image, waves.real), _product(image, waves.imag), self)
+        rows = _Spectrum(image @ waves.real, image @ waves.imag, self)
         return self._waves(range(0, -down, -1), range(height), down) @ rows
 
     def _inverse(self, spectrum: "_Spectrum", width: int, rows: slice, columns: slice) -> Tensor:
@@ -75,7 +75,7 @@ class FixedSize(TorchFunctionMode):
         part = self._waves(range(height)[rows], range(height), height) @ spectrum
         twice = 2 * np.arange(count)[:, None] % width > 0  # these frequencies stand for their negatives too
         waves = self._waves(range(count), range(width)[columns], width, (1 + twice) / (height * width))
-        return _product(part.real, waves.real) - _product(part.imag, waves.imag)
+        return part.real @ waves.real - part.imag @ waves.imag
 
 
 @dataclass
@@ -91,7 +91,7 @@ class _Spectrum:
         return self._times(self.mode.constant(transfer, transfer.numpy), torch.mul)
 
     def __matmul__(self, other: "_Spectrum") -> "_Spectrum":
-        return self._times(other, _product)
+        return self._times(other, torch.matmul)
 
     def _times(self, other: "_Spectrum", times: Callable[[Tensor, Tensor], Tensor]) -> "_Spectrum":
         real = times(self.real, other.real) - times(self.imag, other.imag)
@@ -112,12 +112,6 @@ class _Node(torch.autograd.Function):
 
 def _node(kind: str, shape: Sequence[int], *inputs: Tensor, **attributes: Any) -> Tensor:
     return _Node.apply(kind, tuple(shape), attributes, *inputs)
-
-
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    """``left @ right``, of which one is a single matrix."""
-    batch = max(_size(left), _size(right), key=len)[:-2]
-    return _node("MatMul", (*batch, _size(left, -2), _size(right, -1)), left, right)
 
 
 def _left_to_the_runtime(function: Callable[..., Tensor], tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
