@@ -9,7 +9,7 @@ _CAMERA = dict(load="teacher.camera")
 _LOSSES = dict(mse=dict(type="LogMSE"))
 
 model = dict(type="MobileGuided", camera=_CAMERA, widths=(48, 48, 48))
-simulate = dict(generator=_CAMERA)
+simulate = dict(generator=_CAMERA, vivid=0.3)  # from random weights, a student shifts colours that it has not seen
 task = dict(
     type="Distillation",
     teacher=dict(load=None, demo=dict(base="guided", steps=300)),

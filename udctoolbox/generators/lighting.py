@@ -32,6 +32,17 @@ def vary_exposure(light: Tensor, deviation: float, rng: np.random.Generator) -> 
     return light * (torch.from_numpy(gain).to(light) * (rng.uniform(0, deviation) * swells(light, rng)).exp())
 
 
+def paint(scene: Tensor, peak: float, rng: np.random.Generator) -> Tensor:
+    """A scene (C, H, W) in which some large patches are vividly coloured or about white, as photos seldom are."""
+    grid = (int(rng.integers(3, 7)), int(rng.integers(4, 10)))
+    vivid = rng.beta(0.5, 0.5, (len(scene), *grid))
+    colours = np.where(rng.random(grid) < 0.25, rng.uniform(0.8, 1.1, grid), vivid)
+    cover = (rng.random(grid) < 0.5) * rng.uniform(0.6, 1, grid)
+    patches = torch.from_numpy(np.concatenate([colours * peak, cover[None]])).to(scene)
+    colour, share = F.interpolate(patches[None], size_of(scene))[0].split(len(scene))
+    return scene.lerp(colour, share).clamp_(max=peak)
+
+
 def unclip(light: Tensor, clipped: Tensor, rng: np.random.Generator) -> Tensor:
     """Give the pixels that ``clipped`` (1, H, W) marks a light above white: much for a lamp, and little for a sky."""
     cell = max(2, max(size_of(light)) // 12)

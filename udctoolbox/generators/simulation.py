@@ -17,7 +17,7 @@ from udctoolbox.data.scenes import dead_leaves
 from udctoolbox.degradations.compression import JPEG
 from udctoolbox.errors import InputError
 from udctoolbox.generators.base import Generator
-from udctoolbox.generators.lighting import add_lamps, surroundings, unclip, unknown_spikes, vary_exposure
+from udctoolbox.generators.lighting import add_lamps, paint, surroundings, unclip, unknown_spikes, vary_exposure
 from udctoolbox.io.colour import check_space, convert
 from udctoolbox.io.geometry import Geometry
 from udctoolbox.io.images import list_images, read_image, read_photo
@@ -57,8 +57,8 @@ class Simulation:
         self.own_scenes: Sequence[Path] = ()
         """Clean frames of real pairs, in the generator's space, which are remixed into ``own_share`` of the scenes."""
         self.own_share = 0.0
-        self.lamps = self.exposure = self.jpeg = self.binned = 0.0
-        """See the config's ``simulate``. All but ``jpeg`` need a ``Camera``."""
+        self.lamps = self.exposure = self.jpeg = self.binned = self.vivid = 0.0
+        """See the config's ``simulate``. All but ``jpeg`` and ``vivid`` need a ``Camera``."""
         if photos is not None:
             if not Path(photos).is_dir():
                 raise InputError(f"There is no folder of photos {photos}.")
@@ -100,6 +100,8 @@ class Simulation:
     def pair(self, index: int, scene: Tensor) -> tuple[Tensor, Tensor]:
         """The degraded and the clean half of pair ``index``, with its lamps, exposure, binning and compression."""
         rng, camera = np.random.default_rng(derive_seed(self.seed, "pair", index)), self.generator
+        if self.vivid and rng.random() < self.vivid:
+            scene = paint(scene, 0.97 * camera.info.input_range[1], rng)  # below the level that passes for a lamp
         clean = scene
         if self.lamps or self.exposure:
             assert isinstance(camera, Camera)

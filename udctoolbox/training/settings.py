@@ -51,6 +51,8 @@ class Simulate:
     """The share of frames that are compressed, at a JPEG quality from 80 to 98."""
     binned: float = 0.0
     """The share of frames that are binned 2x2 and enlarged again, as ``restore`` does. It needs such a camera."""
+    vivid: float = 0.0
+    """The share of scenes that get large patches of saturated colour or of white."""
     frame_size: tuple[int, int] | None = None
     pool: int = 16
     """The number of simulated frames that crops are taken from."""
@@ -135,7 +137,7 @@ class Settings:
         shares = {f"schedule.{key}": value for key, value in vars(self.schedule).items()}
         shares |= {
             f"simulate.{key}": getattr(self.simulate, key)
-            for key in ("own_scenes", "lamps", "exposure", "jpeg", "binned")
+            for key in ("own_scenes", "lamps", "exposure", "jpeg", "binned", "vivid")
         }
         for key, value in (shares | {"simulate.ratio": self.simulate.ratio, "ema_decay": self.ema_decay}).items():
             if value is not None and not 0 <= value <= 1:

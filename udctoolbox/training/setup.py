@@ -136,7 +136,7 @@ def fit_simulation(simulation: Simulation, settings: Settings, splits: Splits) -
     if (options.lamps or options.exposure or options.binned) and not isinstance(simulation.generator, Camera):
         raise InputError("simulate.lamps, .exposure and .binned need a calibrated camera as the generator, or 0.")
     simulation.lamps, simulation.exposure = options.lamps, options.exposure
-    simulation.jpeg, simulation.binned = options.jpeg, options.binned
+    simulation.jpeg, simulation.binned, simulation.vivid = options.jpeg, options.binned, options.vivid
     if (peak := simulation.generator.info.input_range[1]) <= settings.data.peak:
         simulation.own_scenes, simulation.own_share = [p.clean for p in splits.train], settings.simulate.own_scenes
         return simulation
