@@ -51,6 +51,15 @@ def test_the_guided_models_improve_the_surroundings_of_lamps_and_keep_a_window_w
     assert after > before + 3 and restored[:, 440:580, 1120:1230].min() > 0.9
 
 
+@pytest.mark.parametrize("name", ["lite-poled", "phone-poled"])
+def test_the_students_keep_a_saturated_colour(name):
+    camera = udctoolbox.load("camera-poled")
+    scene = Simulation(camera, seed=7).scene(0)
+    scene[:, 350:650, 800:1100] = torch.tensor([0.05, 0.8, 0.9])[:, None, None]
+    restored = udctoolbox.restore(name, camera.sensor(camera.optics.predict(scene[None])))[0]
+    assert (restored - scene)[:, 380:620, 830:1070].mean((1, 2)).abs().max() < 25 / 255
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["dwformer-toled", "guided-poled", "lite-toled"])
 def test_they_export(name):
