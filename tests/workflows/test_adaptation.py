@@ -32,7 +32,8 @@ def test_adapt_scores_held_out_pairs_and_survives_an_interruption(udctool, captu
 
     code, out, said = udctool(*command, "--resume")
     assert code == 0 and "Resuming at step 1" in said and "Leave-one-out PSNR" in said and "colour fit" in out
-    assert "Pair 00002 is not used" in Path("mine.html").read_text()
+    page = Path("mine.html").read_text()
+    assert "These pairs were not used: 00002." in page and "its two images are unrelated" in page
     assert udctoolbox.evaluate("mine.safetensors", captures)["seen_in_training"] == ["00000", "00001"]
     fold = udctoolbox.evaluate("work_dirs/adapt_mine/fold_1/training", captures)
     assert fold["seen_in_training"] == ["00001"]
