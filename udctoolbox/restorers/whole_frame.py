@@ -123,7 +123,7 @@ class WholeFrameGuided(CameraRestorer):
             rows, columns = ((torch.arange(n, device=frame.device) + 0.5) * (2 / n) - 1 for n in (height, width))
             parts = [first / level - 1, *((other - first).mul_(_DIFFERENCE_GAIN / level) for other in others)]
             maps = [inversion.clipped, inversion.flare, rows[:, None], columns, level]
-            del inversion, first, others  # at 12 MP they hold 0.9 GB
+            del inversion, first, others  # to make room for the result, at 12 MP
             return torch.cat([*parts, *(plane.expand(count, 1, height, width) for plane in maps)], 1)
 
     def forward(self, prepared: Tensor, overview: Tensor | None = None) -> Tensor:
